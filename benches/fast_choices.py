@@ -1,0 +1,112 @@
+"""What each choice of the fast schedule costs or gains: one change at a time, in CPU seconds and accuracy.
+
+    python benches/fast_choices.py mnist DIR --noise pair:0.45
+    python benches/fast_choices.py clothing1m DIR --model resnet18.tv_in1k --image-size 64
+
+The choices that were not kept live only here, as patches on the schedule.
+"""
+
+import argparse
+import copy
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+from timm.optim import Muon
+from torch import Tensor
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from fastplm.job import Job
+from fastplm.loaders.progress import console
+from fastplm.methods import shortcuts
+from fastplm.methods.shortcuts import embed, estimate_noise, fast_plan, fit_network
+from fastplm.network import Network
+from fastplm.transition import from_anchors
+
+
+def cut_real_parts(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, None]:
+    features, _ = embed(job, network, pooled_parts=False)
+    network.set_head(*estimate_noise(features, job.labels, job.classes)[-2:])
+    return features, None
+
+
+def use_anchors(features: Tensor, labels: Tensor, classes: int) -> Any:
+    estimate = estimate_noise(features, labels, classes)
+    noisy_probs = F.normalize(shortcuts.Ridge(features).fit(F.one_hot(labels).float())[0].clamp_min(0), p=1)
+    return estimate._replace(transition=from_anchors(noisy_probs, labels))
+
+
+def start_cold(job: Job, name: str, network: Network, *rest: Any) -> None:
+    if name == "classifier":
+        network.load_state_dict(job.network().state_dict())
+    fit_network(job, name, network, *rest)
+
+
+def use_muon(module: torch.nn.Module, lr: float, weight_decay: float, *rest: Any) -> Any:
+    plan = fast_plan(module, lr, weight_decay, *rest)
+    return plan._replace(optimizer=Muon(module.parameters(), lr, weight_decay)) if isinstance(module, Network) else plan
+
+
+def average_weights(job: Job, name: str, network: Network, *rest: Any) -> None:
+    average = AveragedModel(copy.deepcopy(network), multi_avg_fn=get_ema_multi_avg_fn(0.95), use_buffers=True)
+    with network.register_forward_pre_hook(lambda *_: average.update_parameters(network) if network.training else None):
+        fit_network(job, name, network, *rest)
+    network.load_state_dict(average.module.state_dict())
+
+
+def grow_resolution(job: Job, name: str, network: Network, loss: Any, epochs: int, *rest: Any) -> None:
+    """Three quarters of the side, for the first half of the steps."""
+    steps = iter(range(epochs * len(job.train_indices) // job.settings.batch_size // 2))
+
+    def shrink(_: Network, inputs: tuple[Tensor]) -> Tensor:
+        early = network.training and next(steps, None) is not None
+        return F.interpolate(inputs[0], scale_factor=0.75, mode="bilinear") if early else inputs[0]
+
+    with network.register_forward_pre_hook(shrink):
+        fit_network(job, name, network, loss, epochs, *rest)
+
+
+Choice = tuple[dict[str, Any], dict[str, Callable]]
+CHOICES: dict[str, Choice] = {
+    "The fast schedule": ({}, {}),
+    "No part labels (`forward`)": ({"method": "forward"}, {}),
+    "No correction (`ce`)": ({"method": "ce"}, {}),
+    "T from anchors": ({}, {"estimate_noise": use_anchors}),
+    "Classifier not started from the labeler": ({}, {"fit_network": start_cold}),
+    "Muon for AdamW": ({}, {"fast_plan": use_muon}),
+    "Weight averaging": ({}, {"fit_network": average_weights}),
+}
+PRETRAINED_CHOICES: dict[str, Choice] = {
+    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts}),
+    "Growing resolution": ({}, {"fit_network": grow_resolution}),
+    "Heads only (`--freeze`)": ({"freeze": True}, {}),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("dataset", choices=["mnist", "clothing1m"])
+    parser.add_argument("data")
+    for flag, kind in {"--noise": str, "--model": str, "--image-size": int, "--seed": int}.items():
+        parser.add_argument(flag, type=kind, default=argparse.SUPPRESS)
+    given = vars(parser.parse_args())
+    dataset, data = given.pop("dataset"), given.pop("data")
+    recipe, console.quiet = import_module(f"fastplm.recipes.{dataset}").RECIPE, True
+    print("| Choice | CPU seconds | Accuracy |\n|---|--:|--:|")
+    for name, (options, patches) in (CHOICES if dataset == "mnist" else CHOICES | PRETRAINED_CHOICES).items():
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+            for target, replacement in patches.items():
+                stack.enter_context(patch.object(shortcuts, target, replacement))
+            start = time.process_time()
+            run = recipe.train(data, f"{scratch}/run", schedule="fast", cache_dir=scratch, **given, **options)
+        print(f"| {name} | {time.process_time() - start:.0f} | {100 * run.metrics['test_accuracy']:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

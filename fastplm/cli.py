@@ -1,0 +1,178 @@
+"""The command line. Heavy imports wait inside the commands."""
+
+import gc
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .config import Config
+from .loaders.errors import InputError
+from .methods import METHODS
+
+if TYPE_CHECKING:
+    from .recipe import Recipe
+
+Data = Annotated[Path, typer.Argument(help="A folder of class folders, a table, or tar shards.")]
+RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+Val = Annotated[Path | None, typer.Option(help="Trusted data, to use in place of the noisy held-out split.")]
+Test = Annotated[Path | None, typer.Option(help="Data to report accuracy on.")]
+
+
+def new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **options)
+
+
+app = new_app(no_args_is_help=True, help="Train an image classifier on labels that are partly wrong.")
+
+
+def with_settings(defaults: dict[str, Any] | None = None) -> Callable[[Any], Any]:
+    """Turn a command's `**settings` into an option for each field of `Config`. One not given arrives as None."""
+
+    def decorate(command: Any) -> Any:
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        for field in fields(Config):
+            if "help" in field.metadata:
+                default = (defaults or {}).get(field.name, field.default)
+                text = field.metadata["help"] + ("" if default is None else f"  [default: {default}]")
+                kind: Any = field.type
+                annotation = Annotated[kind | None, typer.Option(help=text)]
+                keyword = inspect.Parameter.KEYWORD_ONLY
+                parameters.append(inspect.Parameter(field.name, keyword, default=None, annotation=annotation))
+        command.__signature__ = inspect.Signature(parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, checked before anything slow is imported."""
+    options = {name: value for name, value in settings.items() if value is not None}
+    Config(**options)
+    return options
+
+
+def show(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(text)
+
+
+@app.command()
+@with_settings()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The run folder to write.")],
+    val: Val = None,
+    test: Test = None,
+    **settings: Any,
+) -> None:
+    """Train a classifier and list the suspect labels."""
+    options = given(settings)
+    from . import training
+
+    show(training.train(data, out, val=val, test=test, **options).summary())
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    data: Annotated[Path, typer.Argument(help="An image, a folder, a table, or tar shards.")],
+    out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
+    path_column: Annotated[str | None, typer.Option(help="The table's column of image paths.")] = None,
+) -> None:
+    """Classify images with a run's model."""
+    from .run import load
+    from .run_folder import check_replaceable, write_table
+
+    check_replaceable(out, ["path", "predicted", "confidence"])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    table = load(run).predict(data, path_column)
+    write_table(out, table)
+    show(f"Wrote {len(table):,} predictions to {out}")
+
+
+@app.command()
+def export(run: RunFolder, out: Annotated[Path, typer.Option(help="The .onnx file to write.")]) -> None:
+    """Write a run's model as ONNX, checked against torch."""
+    from .run import load
+
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out must end in .onnx, unlike {out}.")
+    show(f"Wrote {out}; its logits are within {load(run).export(out):.1e} of torch's.")
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="The run folder to write.")] = Path("runs/demo")) -> None:
+    """Train on bundled digits with planted noise, beside plain cross-entropy."""
+    from .demo import run_demo
+
+    show(run_demo(out))
+
+
+@app.command()
+def methods() -> None:
+    """List the training methods."""
+    for name, method in METHODS.items():
+        show(f"{name:10} {method.summary}")
+
+
+@app.command()
+@with_settings()
+def pack(data: Data, val: Val = None, test: Test = None, **settings: Any) -> None:
+    """Build the packs that `train` would build with the same options."""
+    config = Config(**given(settings))
+    import torch
+
+    from .data import pack_splits
+    from .defaults import resolve
+    from .sources import read_splits
+
+    splits = read_splits(data, val, test, config)
+    for name, built in pack_splits(splits, resolve(config, len(splits.train), torch.cuda.is_available())).items():
+        for row, reason in built.skipped.items():
+            show(f"Skipped {getattr(splits, name).paths[row]}: {reason}")
+
+
+@app.command()
+def clear_cache(cache_dir: Annotated[Path | None, typer.Option(help="By default, the platform's.")] = None) -> None:
+    """Remove all packs."""
+    from .loaders import cache
+
+    show(f"Freed {cache.clear_cache(cache_dir) / 1e6:,.1f} MB in {cache.cache_folder(cache_dir)}")
+
+
+def run_recipe(recipe: "Recipe") -> None:
+    @with_settings({"schedule": "paper", **recipe.settings, **recipe.paper})
+    def command(
+        data: Annotated[
+            Path | None, typer.Option(help=f"The data set's folder.  [default: data/{recipe.name}]")
+        ] = None,
+        out: Annotated[Path | None, typer.Option(help=f"The run folder.  [default: runs/{recipe.name}]")] = None,
+        **settings: Any,
+    ) -> None:
+        show(recipe.train(data, out, **given(settings)).summary())
+
+    single = new_app()
+    single.command(help=f"Train on {recipe.name}. The defaults shown are the paper's.")(command)
+    main(single)
+
+
+def main(commands: typer.Typer = app) -> None:
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and nearly no garbage
+    try:
+        commands()
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        if "torch" in sys.modules:
+            from .runtime import leave_process_group
+
+            leave_process_group()
+        gc.freeze()  # spares the interpreter a last pass over them all

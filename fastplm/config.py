@@ -1,0 +1,96 @@
+"""Every setting of a run. The command line, the Python interface and config.json all come from this class."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .loaders.errors import InputError, check_choice
+from .methods import METHODS
+
+CHOICES = {
+    "method": list(METHODS),
+    "schedule": ["paper", "fast"],
+    "loader": ["auto", "torch", "dali", "ffcv"],
+    "storage": ["auto", "raw", "jpeg"],
+    "precision": ["auto", "fp32", "bf16", "fp16"],
+}
+NOISE_KINDS = ("sym", "pair", "idn", "idn-class")
+MAX_IMAGE_SIZE = 2048
+WHOLE_RANGES = {
+    "image_size": (8, MAX_IMAGE_SIZE),
+    "epochs": (1, math.inf),
+    "batch_size": (2, math.inf),
+    "accumulate": (1, math.inf),
+    "pad": (0, MAX_IMAGE_SIZE),
+    "seed": (0, 2**32 - 1),
+}
+RANGES = {"lr": (1e-12, 1e3), "weight_decay": (0, 1e3), "crop_ratio": (0.25, 1), "part_ratio": (0.125, 1)}
+
+
+def option(default: Any, text: str) -> Any:
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass(frozen=True)
+class Config:
+    """`None` leaves the choice to `fastplm.defaults`."""
+
+    method: str = option("plm", "How to train; `fastplm methods` lists them.")
+    schedule: str = option("fast", "paper: the published stages. fast: their accuracy, much sooner.")
+    model: str | None = option(None, "Any timm name, or lenet5, resnet18_cifar, resnet34_cifar.")
+    pretrained: bool | None = option(None, "Start from pretrained weights.")
+    freeze: bool | None = option(None, "Train only heads.")
+    image_size: int | None = option(None, "Side of the model's input, in pixels.")
+    epochs: int | None = option(None, "Epochs per stage.")
+    batch_size: int | None = option(None, "Images per update, over all processes.")
+    accumulate: int = option(1, "Split each batch into this many passes, to save memory.")
+    lr: float | None = option(None, "Peak learning rate.")
+    weight_decay: float | None = option(None, "Weight decay.")
+    seed: int = option(0, "Seeds weights, order, augmentation, the held-out split and --noise.")
+    noise: str | None = option(None, "Corrupt the training labels, for experiments: sym:0.2, pair:0.45, idn:0.3.")
+    flip: bool = option(True, "Mirror training images at random.")
+    pad: int | None = option(None, "Black pixels around an image before the random crop.")
+    crop_ratio: float | None = option(None, "Share of an image's side that the model sees.")
+    part_ratio: float = option(0.8, "Side of a part, as a share of the model's input.")
+    balanced: bool = option(False, "Draw equally many images from each class in every epoch.")
+    loader: str = option("auto", "auto, torch, dali or ffcv.")
+    storage: str = option("auto", "How the pack holds images: auto, raw or jpeg.")
+    cache_dir: Path | None = option(None, "Where packs go; by default the platform's cache folder.")
+    precision: str = option("auto", "auto, fp32, bf16 or fp16.")
+    compile: bool | None = option(None, "Use torch.compile; by default where it pays back.")
+    path_column: str | None = option(None, "The table's column of image paths.")
+    label_column: str | None = option(None, "The table's column of labels.")
+    log_with: str | None = option(None, "An Accelerate tracker, such as tensorboard.")
+
+    # Set by recipes only.
+    milestones: tuple[float, ...] = ()
+    """Paper schedule: shares of a stage after which the rate falls by `milestone_factor`. Cosine if empty."""
+    milestone_factor: float = 0.1
+    anchor_filter: bool = True
+
+    def __post_init__(self) -> None:
+        for name, known in CHOICES.items():
+            check_choice(name, getattr(self, name), known)
+        for name, (low, high) in {**WHOLE_RANGES, **RANGES}.items():
+            value, whole = getattr(self, name), name in WHOLE_RANGES
+            if value is not None and not (isinstance(value, int if whole else int | float) and low <= value <= high):
+                bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+                kind = "a whole number" if whole else "a number"
+                raise InputError(f"--{name.replace('_', '-')} must be {kind} {bounds}, not {value!r}.")
+        if self.noise is not None:
+            parse_noise(self.noise)
+        if self.freeze and self.pretrained is False:
+            raise InputError("--freeze with --no-pretrained would train a head on random features. Drop one of them.")
+
+
+def parse_noise(text: str) -> tuple[str, float]:
+    kind, _, number = text.partition(":")
+    check_choice("noise kind", kind, NOISE_KINDS)
+    try:
+        rate = float(number)
+    except ValueError:
+        rate = math.nan
+    if not 0 <= rate < 1:
+        raise InputError(f"--noise needs a rate from 0 to below 1, as in {kind}:0.2, not {text!r}.")
+    return kind, rate

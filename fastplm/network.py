@@ -1,0 +1,64 @@
+"""A timm model whose backbone may be frozen or compiled, and whose head stays free to change."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .loaders.errors import InputError
+
+CUDA_GRAPHS_UP_TO = 64  # pixels; a step on such small images is bound by kernel launches
+
+
+def compile_mode(device: torch.device, image_size: int, accumulate: int = 1) -> str:
+    """CUDA graphs would overwrite gradients that are still being accumulated."""
+    graphs = device.type == "cuda" and image_size <= CUDA_GRAPHS_UP_TO and accumulate == 1
+    return "reduce-overhead" if graphs else "default"
+
+
+def _backbone(model: Any, images: Tensor) -> Tensor:
+    return model.forward_features(images)
+
+
+@cache
+def _compiled_backbone(mode: str) -> Callable[[Any, Tensor], Tensor]:
+    """The model is an argument, so every stage's copy of an architecture shares one compilation."""
+    return torch.compile(_backbone, mode=mode, dynamic=False)
+
+
+class Network(nn.Module):
+    def __init__(self, model: Any, frozen: bool = False, compile_mode: str | None = None) -> None:
+        super().__init__()
+        self.model, self.frozen, self.compile_mode = model, frozen, compile_mode
+        self.linear_head()  # refuses an unsuitable model before any training
+        if frozen:
+            model.requires_grad_(False)
+            self.head.requires_grad_(True)
+
+    @property
+    def head(self) -> nn.Module:
+        return self.model.get_classifier()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def maps(self, images: Tensor) -> Tensor:
+        backbone = _compiled_backbone(self.compile_mode) if self.compile_mode else _backbone
+        return backbone(self.model, images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.forward_head(self.maps(images))
+
+    def linear_head(self) -> tuple[Tensor, Tensor]:
+        """The last layer's weight [C, D] and bias [C], also if it is a 1x1 convolution."""
+        head = self.head
+        if not isinstance(head, nn.Linear | nn.Conv2d) or head.bias is None:
+            raise InputError("This model does not end in one linear layer with a bias. Choose another --model.")
+        return head.weight.detach().squeeze(tuple(range(2, head.weight.dim()))), head.bias.detach()
+
+    @torch.no_grad()
+    def set_head(self, weight: Tensor, bias: Tensor) -> None:
+        for own, given in zip(self.linear_head(), (weight, bias), strict=True):
+            own.copy_(given)

@@ -1,0 +1,30 @@
+"""Part labels: the class that the labeler gives each of five crops."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .loaders.geometry import five_corners
+
+
+def label_parts(labeler: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
+    """crops [B, 5, C, H, W] -> part labels [B, 5]. One pass per part keeps the training batch's shape."""
+    parts = [part.contiguous(memory_format=torch.channels_last) for part in crops.unbind(1)]
+    return torch.stack([labeler(part).argmax(1) for part in parts], 1)
+
+
+def pool_parts(model: Any, maps: Tensor, part_ratio: float) -> Tensor:
+    """A timm model's feature map, in any of its layouts -> means over the whole and over five parts [B, 6, D]."""
+    if maps.dim() == 3:
+        tokens = maps[:, getattr(model, "num_prefix_tokens", 0) :]
+        side = math.isqrt(tokens.shape[1])
+        grid = tokens[:, -side * side :].unflatten(1, (side, side))
+    else:
+        grid = maps if getattr(model, "output_fmt", "NCHW") == "NHWC" else maps.permute(0, 2, 3, 1)
+    side = grid.shape[1]
+    part = max(1, int(part_ratio * side))
+    squares = [grid[:, top : top + part, left : left + part] for top, left in five_corners(side, part).tolist()]
+    return torch.stack([square.mean((1, 2)) for square in [grid, *squares]], 1)

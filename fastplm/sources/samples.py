@@ -1,0 +1,55 @@
+"""The one table that every source becomes."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..loaders.errors import InputError
+
+
+@dataclass
+class Samples:
+    paths: list[str]
+    """As the user wrote them, or relative to their folder; positions, for arrays."""
+    labels: list[str]
+    images: Any
+    """What `build_pack` takes: a list of image sources, or one array."""
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    """Path and reason of each entry that is not in the table."""
+    classes: list[str] | None = None
+    """The class list, where a public layout fixes it."""
+
+    def __post_init__(self) -> None:
+        # macOS stores folder names decomposed, while tables hold them composed.
+        spelling = {label: unicodedata.normalize("NFC", label) for label in set(self.labels)}
+        self.labels = [spelling[label] for label in self.labels]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Sequence[int]) -> "Samples":
+        images = self.images[list(rows)] if isinstance(self.images, np.ndarray) else [self.images[row] for row in rows]
+        paths, labels = [self.paths[row] for row in rows], [self.labels[row] for row in rows]
+        return Samples(paths, labels, images, list(self.skipped), self.classes)
+
+    def labelled(self, name: object) -> "Samples":
+        """Move rows without a label to `skipped`; some must remain."""
+        kept = self
+        if "" in self.labels:
+            kept = self.take([row for row, label in enumerate(self.labels) if label])
+            kept.skipped += [
+                (path, "no label") for path, label in zip(self.paths, self.labels, strict=True) if not label
+            ]
+        if not kept.paths:
+            raise InputError(f"Found no labelled images in {name}. Give a folder of class folders, or a table.")
+        return kept
+
+
+@dataclass
+class Splits:
+    train: Samples
+    val: Samples | None = None
+    test: Samples | None = None

@@ -1,0 +1,152 @@
+"""Tables with a path and a label column: CSV, TSV, Parquet and data frames."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..loaders.errors import InputError
+from ..spreadsheet import unescape
+from .samples import Samples
+
+Columns = dict[str, list[str]]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
+NAMES = {
+    "path": "path filepath imagepath imgpath file filename imagefile imagename image img photo picture".split(),  # noqa: SIM905
+    "label": "label labels class classname labelname category target tag y".split(),  # noqa: SIM905
+}
+IMAGE_NAME = re.compile(r".\.(jpe?g|png|webp|gif|bmp|tiff?|heic|heif|avif)$", re.IGNORECASE)
+HEADER_WITHIN = 20  # rows
+
+
+def read_columns(path: Path, wanted: Sequence[str | None] = ()) -> Columns:
+    """Every column as text. `wanted` names columns that mark the header row, beside the usual ones."""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        import pyarrow.parquet
+
+        try:
+            return frame_columns(pyarrow.parquet.read_table(path))
+        except pa.ArrowException as error:
+            raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    try:
+        return _parse(path.read_bytes().decode("utf-8-sig"), path, wanted)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path} as a table: {error}. Is a quote left open?") from error
+
+
+def frame_columns(frame: Any) -> Columns:
+    """From a dict of lists, or a pandas, Polars or Arrow table."""
+    names = frame.column_names if isinstance(frame, pa.Table) else frame if isinstance(frame, dict) else frame.columns
+    return {str(name): [as_text(cell) for cell in _cells(frame[name])] for name in names}
+
+
+def _cells(column: Any) -> Any:
+    return column.to_pylist() if hasattr(column, "to_pylist") else column
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, float):  # whole numbers turn into floats when a data frame's column has a gap
+        return "" if cell != cell else str(int(cell)) if cell.is_integer() else str(cell)
+    return "" if cell is None or type(cell).__name__ == "NAType" else str(cell)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _parse(text: str, path: Path, wanted: Sequence[str | None]) -> Columns:
+    known = {*NAMES["path"], *NAMES["label"], *(_key(name) for name in wanted if name)}
+
+    def reader(delimiter: str, strict: bool = False) -> Any:
+        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    # The header is the early row with the most known names, then the most cells, under any delimiter.
+    candidates = [
+        (sum(_key(cell) in known for cell in row), sum(map(bool, row)), -number, delimiter)
+        for delimiter in ";\t,"
+        for number, row in enumerate(islice(reader(delimiter), HEADER_WITHIN))
+        if any(row)
+    ]
+    if not candidates:
+        raise InputError(f"{path} is empty.")
+    *_, skip, delimiter = max(
+        candidates, key=lambda found: (found[0], found[1] > 1 and not found[0], found[2], found[1])
+    )
+    rows = reader(delimiter, strict=True)
+    header = [cell.strip() for cell in next(islice(rows, -skip, None))]
+    if any(IMAGE_NAME.search(cell) for cell in header):
+        raise InputError(f"{path} has no header row. Add one that names its columns, such as: path{delimiter}label")
+    repeated = [name for name in header if name and header.count(name) > 1]
+    if repeated:
+        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
+    columns: Columns = {name: [] for name in header if name}
+    for row in rows:
+        cells = [unescape(cell.strip()) for cell in row]
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"Line {rows.line_num} of {path} has {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotes around a name that holds {delimiter!r}."
+            )
+        cells += [""] * (len(header) - len(cells))
+        if any(cells) and cells != header:
+            for name, cell in zip(header, cells, strict=False):
+                if name:
+                    columns[name].append(cell)
+    return columns
+
+
+def choose_column(columns: Columns, role: str, chosen: str | None, origin: object, taken: str | None = None) -> str:
+    names = [name for name in columns if name != taken]
+    if chosen is not None:
+        rules = [[name for name in names if name == chosen], [name for name in names if _key(name) == _key(chosen)]]
+    else:
+        rules = [[name for name in names if _key(name) == role], [name for name in names if _key(name) in NAMES[role]]]
+        if role == "path":
+            rules.append([name for name in names if any(map(IMAGE_NAME.search, columns[name][:100]))])
+        rules.append([name for name in names if role == "path" or _key(name) not in ("id", "index")])
+    found = next(filter(None, rules), [])
+    if len(found) != 1:
+        problem = f"has no column {chosen!r}" if chosen else f"does not say which column holds the {role}"
+        raise InputError(f"{origin} {problem}. It has: {', '.join(map(repr, columns))}. Choose with --{role}-column.")
+    return found[0]
+
+
+def table_samples(
+    columns: Columns, root: Path, origin: object, path_column: str | None, label_column: str | None, labelled: bool
+) -> Samples:
+    """Relative paths start at `root`."""
+    path_name = choose_column(columns, "path", path_column, origin)
+    paths = columns[path_name]
+    labels = (
+        columns[choose_column(columns, "label", label_column, origin, path_name)] if labelled else [""] * len(paths)
+    )
+    samples = Samples(paths, labels, [_locate(root, path) for path in paths])
+    if not labelled:
+        return samples
+    # A repeated row could land in both the training and the held-out split.
+    seen, kept = set(), []
+    for row, entry in enumerate(zip(samples.images, samples.labels, strict=True)):
+        if not paths[row]:
+            samples.skipped.append(("", f"no path beside the label {labels[row]!r}"))
+        elif entry in seen:
+            samples.skipped.append((paths[row], "repeats an earlier row"))
+        else:
+            seen.add(entry)
+            kept.append(row)
+    return samples if len(kept) == len(paths) else samples.take(kept)
+
+
+def _locate(root: Path, path: str) -> str:
+    place = os.path.join(root, path)
+    if "\\" in path and not os.path.exists(place):
+        place = os.path.join(root, path.replace("\\", "/"))
+    return place

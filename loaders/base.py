@@ -1,0 +1,68 @@
+"""The contract that all three loaders keep."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from .errors import InputError
+from .geometry import Boxes, View
+from .pack import Pack
+from .pixels import Normaliser, upload
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    """float32 [B, C, H, W], channels-last; [B, 5, C, H, W] for five crops."""
+    labels: Tensor
+    indices: Tensor
+
+
+class Loader(ABC):
+    name: str
+
+    def __init__(
+        self, pack: Pack, labels: ArrayLike, device: torch.device, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        self.pack, self.device = pack, device
+        self.labels = np.asarray(labels, dtype=np.int64)
+        if self.labels.shape != (len(pack),):
+            raise InputError(
+                f"The pack has {len(pack)} rows, skipped ones included, but got {len(self.labels)} labels."
+            )
+        if not len(mean) == len(std) == pack.channels:
+            raise InputError(f"mean and std need {pack.channels} value(s) each, one per channel of the pack.")
+        self._normalise = Normaliser(mean, std, device)
+
+    def batches(self, order: ArrayLike, view: View, batch_size: int, seed: int | Sequence[int] = 0) -> Iterator[Batch]:
+        """One pass over the images in `order`. The last batch may be short, and a batch is the caller's to keep."""
+        rows = np.ascontiguousarray(order, dtype=np.int64)
+        usable = np.isin(rows, self.pack.usable, kind="table")
+        if not usable.all():  # FFCV would crash on it, and the others would train on a black square
+            raise InputError(f"Index {rows[~usable][0]} is outside the pack or was skipped. Draw from pack.usable.")
+        if batch_size < 1:
+            raise InputError("The batch size must be at least 1.")
+        if len(rows) == 0:
+            return
+        boxes = view.boxes(len(rows), self.pack.side, np.random.default_rng(seed))
+        per_image = boxes.corners.shape[1]
+        indices, labels = upload(rows, self.device), upload(self.labels[rows], self.device)
+        with closing(self._crops(rows, boxes, batch_size)) as all_crops:
+            for crops, span in zip(all_crops, spans(len(rows), batch_size), strict=True):
+                images = self._normalise(crops)
+                yield Batch(
+                    images if per_image == 1 else images.unflatten(0, (-1, per_image)), labels[span], indices[span]
+                )
+
+    @abstractmethod
+    def _crops(self, order: np.ndarray, boxes: Boxes, batch_size: int) -> Generator[Tensor, None, None]:
+        """Each batch as [B * K, size, size, C] on the device, in levels of 255, valid until the next."""
+
+
+def spans(count: int, batch_size: int) -> list[slice]:
+    return [slice(start, start + batch_size) for start in range(0, count, batch_size)]

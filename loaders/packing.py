@@ -1,0 +1,145 @@
+"""Build a pack: in parallel, atomically, and once however many processes ask for it."""
+
+import json
+import shutil
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import joblib
+import numpy as np
+import psutil
+from filelock import FileLock
+
+from . import jpeg, pack
+from .cache import cache_folder, name_pack
+from .decode import ImageSource, explain, load_square
+from .errors import InputError, check_choice
+from .pack import Pack
+from .progress import progress_bar
+
+STORAGES = ("auto", "raw", "jpeg")
+MAX_FAILED_SHARE = 0.25
+FEW_FAILURES = 10  # so few do not stop a small set, whatever their share
+CHUNK = 64
+MANY_FILES = 5_000  # from here on, processes repay their start-up over threads
+
+Sources = Sequence[ImageSource] | np.ndarray
+
+
+def build_pack(
+    sources: Sources,
+    side: int,
+    *,
+    channels: int = 3,
+    storage: str = "auto",
+    cache_dir: str | Path | None = None,
+    max_failed_share: float = MAX_FAILED_SHARE,
+) -> Pack:
+    """Open the pack of these images at `side` x `side` pixels, building it if it is missing or out of date."""
+    check_choice("storage", storage, STORAGES)
+    if len(sources) == 0 or side < 1 or channels not in (1, 3):
+        raise InputError("A pack needs at least one image, a side of at least 1, and 1 or 3 channels.")
+    cache = cache_folder(cache_dir)
+    name, version = name_pack(sources, (pack.FORMAT, side, channels, storage))
+    folder = cache / f"{name}-{version}"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f"{name}.lock"):
+            if not folder.exists():
+                for outdated in cache.glob(f"{name}-*"):
+                    shutil.rmtree(outdated, ignore_errors=True)
+                if storage == "auto":
+                    storage = _choose_storage(len(sources) * side * side * channels, cache)
+                partial = cache / f"{name}-partial"
+                try:
+                    _write(partial, sources, side, channels, storage)
+                    partial.rename(folder)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+            built = Pack(folder)
+    except OSError as error:
+        raise InputError(f"Cannot keep a pack in {cache}: {error}. Choose another folder with --cache-dir.") from error
+    _check_failures(built, sources, max_failed_share)
+    return built
+
+
+def _choose_storage(raw_bytes: int, cache: Path) -> str:
+    """Raw pixels are read faster than JPEG only while the file cache can hold them."""
+    return "raw" if raw_bytes <= min(shutil.disk_usage(cache).free, psutil.virtual_memory().total) / 2 else "jpeg"
+
+
+def _check_failures(built: Pack, sources: Sources, max_share: float) -> None:
+    failed = len(built.skipped)
+    if failed > max_share * len(built) and (failed > FEW_FAILURES or failed == len(built)):
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in Counter(built.skipped.values()).most_common(3))
+        first = sources[min(built.skipped)]
+        raise InputError(f"{failed:,} of {len(built):,} images cannot be used: {reasons}. The first is {first!s:.200}.")
+
+
+def _write(folder: Path, sources: Sources, side: int, channels: int, storage: str) -> None:
+    folder.mkdir()
+    skipped: dict[int, str] = {}
+    sizes = [0]
+    # Plain writes, because a full disk kills a process that writes through a memory map.
+    with open(folder / (pack.RAW if storage == "raw" else pack.JPEG), "wb") as file:
+
+        def write_header() -> None:  # NumPy pads it, so that the first axis can grow in place
+            shape = (len(sources), side, side, channels) if storage == "raw" else (sum(sizes),)
+            np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+
+        write_header()
+        for rows in _convert_all(sources, side, channels, storage, skipped):
+            file.writelines(rows)
+            sizes += map(len, rows)
+        file.seek(0)
+        write_header()
+    if storage == "jpeg":
+        np.save(folder / pack.OFFSETS, np.cumsum(sizes))
+    meta = {"format": pack.FORMAT, "count": len(sources), "side": side, "channels": channels, "storage": storage}
+    (folder / pack.META).write_text(json.dumps({**meta, "skipped": skipped}), encoding="utf-8")
+
+
+def _convert_all(
+    sources: Sources, side: int, channels: int, storage: str, skipped: dict[int, str]
+) -> Iterator[list[bytes]]:
+    """Every row's bytes, in order. Failures are added to `skipped`."""
+    ready = (
+        isinstance(sources, np.ndarray) and sources.dtype == np.uint8 and sources.shape[1:] == (side, side, channels)
+    )
+    if ready and storage == "raw":
+        yield from ([np.asarray(sources[start : start + 4096]).tobytes()] for start in range(0, len(sources), 4096))
+        return
+    workers = joblib.cpu_count()
+    starts = range(0, len(sources), CHUNK)
+    window = 8 * workers  # chunks in flight, which bounds memory when the disk is slower than the decoders
+    prefer = "processes" if len(sources) >= MANY_FILES else "threads"
+    with joblib.Parallel(workers, prefer=prefer, return_as="generator") as pool, progress_bar() as bar:
+        task = bar.add_task("packing", total=len(sources))
+        for first in range(0, len(starts), window):
+            jobs = [
+                joblib.delayed(_convert)(sources[start : start + CHUNK], start, side, channels, storage)
+                for start in starts[first : first + window]
+            ]
+            with warnings.catch_warnings(action="ignore"):  # Pillow's remarks on odd metadata
+                for rows, failures in pool(jobs):
+                    skipped.update(failures)
+                    bar.advance(task, len(rows))
+                    yield rows
+
+
+def _convert(
+    sources: Sources, start: int, side: int, channels: int, storage: str
+) -> tuple[list[bytes], dict[int, str]]:
+    rows, failures = [], {}
+    for index, source in enumerate(sources, start):
+        try:
+            pixels = load_square(source, side, channels)
+        except MemoryError:
+            raise
+        except Exception as error:  # decoders raise a dozen types for damaged files
+            failures[index] = explain(error, source)
+            pixels = np.zeros((side, side, channels), np.uint8)
+        rows.append(pixels.tobytes() if storage == "raw" else jpeg.encode(pixels))
+    return rows, failures
