@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from .cpu_tuning import speed_up_small_maps
 from .loaders.errors import InputError
 
 CUDA_GRAPHS_UP_TO = 64  # pixels; a step on such small images is bound by kernel launches
@@ -33,6 +34,8 @@ class Network(nn.Module):
         super().__init__()
         self.model, self.frozen, self.compile_mode = model, frozen, compile_mode
         self.linear_head()  # refuses an unsuitable model before any training
+        if compile_mode is None and next(model.parameters()).device.type == "cpu":
+            speed_up_small_maps(model)
         if frozen:
             model.requires_grad_(False)
             self.head.requires_grad_(True)

@@ -13,6 +13,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import convert_to_fp32
 from torch import Tensor
 
+from .cpu_tuning import keep_freed_memory
 from .loaders.errors import InputError
 
 
@@ -40,6 +41,8 @@ def start_accelerator(
     # `accelerate launch` and torchrun set OMP_NUM_THREADS=1.
     torch.set_num_threads(max(1, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
     torch.backends.cudnn.benchmark = True
+    if accelerator.device.type == "cpu":
+        keep_freed_memory()
     return accelerator
 
 
