@@ -15,6 +15,7 @@ from .models import describe
 from .noise import corrupt
 from .sources import Samples, Splits
 
+MAX_CLASSES = 10_000
 UNKNOWN = -1
 """The label of a validation or test image whose class has no training images."""
 
@@ -46,6 +47,8 @@ class Data:
 def check_classes(classes: set[str]) -> None:
     if len(classes) < 2:
         raise InputError(f"Training needs at least two classes, but every usable image is labelled {min(classes)!r}.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"Found {len(classes):,} classes, above the limit of {MAX_CLASSES:,}. Check --label-column.")
 
 
 def pack_splits(splits: Splits, settings: Settings) -> dict[str, Pack]:

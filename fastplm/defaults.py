@@ -1,7 +1,10 @@
 """Fill in what the user left open, from the hardware and the number of images, never from the labels."""
 
 import math
+import os
+import shutil
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 from .config import Config
@@ -88,7 +91,13 @@ def resolve(config: Config, images: int, gpu: bool) -> Settings:
 
     passes = 1 if freeze and not paper else chosen["epochs"]
     # On a CPU, compiled convolutions measured no faster than oneDNN's own.
-    pick("compile", gpu and images * passes * max(size, 96) ** 2 >= COMPILE_FROM)
+    compiler = any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl")))
+    if config.compile and not compiler:
+        raise InputError("--compile needs a C++ compiler, such as g++, and none was found.")
+    pick(
+        "compile",
+        gpu and compiler and find_spec("triton") is not None and images * passes * max(size, 96) ** 2 >= COMPILE_FROM,
+    )
     settings = Settings(**chosen)
     return replace(settings, batch_size=max(2, min(settings.batch_size, images)))
 

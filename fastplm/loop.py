@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from .feed import Feed
 from .loaders import Batch, Sampler
+from .loaders.base import spans
 from .loaders.errors import InputError
 from .loaders.progress import console, progress_bar, say
 from .loaders.sampler import shard
@@ -111,15 +112,19 @@ def scan(
     indices = np.arange(len(feed)) if indices is None else indices
     world = accelerator.num_processes
     order = shard(indices, accelerator.process_index, world, batch_size if full_batches else 1)
-    pieces = []
-    bar = progress_bar(title is not None)
-    with bar:
+    rows: list[Tensor] = []
+    with progress_bar(title is not None) as bar:
         task = bar.add_task(title or "", total=len(order))
-        for batch in feed.batches(order, batch_size):
+        for batch, span in zip(feed.batches(order, batch_size), spans(len(order), batch_size), strict=True):
             outputs = infer(accelerator, network, batch.images)
-            pieces.append(measure(outputs, batch) if measure else outputs)
+            outputs = measure(outputs, batch) if measure else outputs
+            pieces = outputs if isinstance(outputs, tuple) else (outputs,)
+            # Copied, because an output may be a view that keeps a whole feature map alive.
+            rows = rows or [piece.new_empty(len(order), *piece.shape[1:]) for piece in pieces]
+            for whole, piece in zip(rows, pieces, strict=True):
+                whole[span] = piece
             bar.advance(task, len(batch.indices))
-    local = tuple(map(torch.cat, zip(*pieces, strict=True))) if isinstance(pieces[0], tuple) else torch.cat(pieces)
+    local = tuple(rows) if isinstance(outputs, tuple) else rows[0]
 
     def interleave(shares: Tensor) -> Tensor:
         return shares.unflatten(0, (world, -1)).transpose(0, 1).flatten(0, 1)[: len(indices)]

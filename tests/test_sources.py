@@ -109,6 +109,12 @@ def test_split_folders_are_not_classes(tmp_path, write_folders):
     assert (splits.train.labels, splits.val.labels, splits.test) == (["a", "a", "b", "b"], ["b"], None)
 
 
+def test_a_folder_that_may_be_a_split_or_a_class_gets_a_message(tmp_path, write_folders):
+    write_folders(tmp_path, {"train/a": 1, "train/b": 1, "extra": 1})
+    with pytest.raises(InputError, match="a class or the training split"):
+        read_splits(tmp_path, None, None, Config())
+
+
 def test_arrays_in_any_layout():
     pixels = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), np.uint8)
     for images in (pixels, pixels / 255, torch.from_numpy(pixels).permute(0, 3, 1, 2), list(pixels)):

@@ -2,6 +2,7 @@ import copy
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ import torch
 from PIL import Image
 
 import fastplm
-from fastplm import InputError, run_folder
-from fastplm.methods import METHODS, plm
+from fastplm import InputError, defaults, run_folder
+from fastplm.config import Config
+from fastplm.methods import METHODS, plm, shortcuts
 from fastplm.models import create_model
 from fastplm.network import Network
 from fastplm.recipes import clothing1m
@@ -157,6 +159,35 @@ def test_users_files_and_busy_folders_are_left_alone(tmp_path, few, quick):
         fastplm.train(few, tmp_path, **quick)
     with run_folder.claim(tmp_path / "run"), pytest.raises(InputError, match="Another command"):
         fastplm.train(few, tmp_path / "run", **quick)
+
+
+def test_a_format_1_run_still_opens(digits):
+    run = fastplm.load(Path(__file__).parent / "fixtures" / "run-v1")
+    images, labels = (values[digits[1] < 2][-20:] for values in digits)
+    assert run.predict(images)["predicted"].to_pylist() == list(map(str, labels))
+    assert (run.classes, run.transition.shape, len(run.labels)) == (["0", "1"], (2, 2), 60)
+
+
+def test_compiling_is_off_where_it_cannot_pay_or_cannot_work(monkeypatch):
+    monkeypatch.setattr(defaults, "find_spec", lambda _: object())
+    monkeypatch.setattr(shutil, "which", lambda _: "g++")
+    config = Config(schedule="paper")
+    choices = [defaults.resolve(config, *job).compile for job in ((10**6, True), (10**3, True), (10**6, False))]
+    assert choices == [True, False, False]
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    assert not defaults.resolve(config, 10**6, True).compile
+    with pytest.raises(InputError, match="compiler"):
+        defaults.resolve(Config(compile=True), 10, False)
+
+
+def test_parts_labelled_as_they_pass_keep_their_images(tmp_path, splits, backbone, monkeypatch):
+    found, embed = [], shortcuts.embed
+    monkeypatch.setattr(shortcuts, "embed", lambda *a, **k: found.append(embed(*a, **k)) or found[-1])
+    for sample in (1400, 1300):
+        monkeypatch.setattr(shortcuts, "PART_LABELER_IMAGES", sample)
+        fastplm.train(splits["data"], tmp_path / str(sample), model=backbone, epochs=1, precision="fp32")
+    torch.testing.assert_close(found[0][0], found[1][0])
+    assert (found[0][1] == found[1][1]).float().mean() > 0.6
 
 
 def test_a_newer_run_is_refused(small_run, tmp_path):

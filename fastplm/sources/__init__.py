@@ -8,6 +8,7 @@ from PIL import Image
 
 from ..config import Config
 from ..loaders.errors import InputError
+from ..loaders.progress import say
 from .arrays import memory_samples
 from .corrections import apply_corrections, corrected_data
 from .folders import find_splits, read_folder
@@ -41,7 +42,8 @@ def _read_split_folder(folder: Path, name: str, config: Config) -> Samples | Non
     samples = read_samples(folder, config, labelled=False)
     if name == "train" or any(samples.labels):
         return samples.labelled(folder)
-    return None  # a competition's test folder, without labels
+    say(f"Not using {folder}, which has no class folders.")
+    return None
 
 
 def read_samples(data: Any, config: Config, labelled: bool = True) -> Samples:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ..loaders.errors import InputError
 from .samples import Samples
 
 SPLIT_NAMES = {
@@ -24,7 +25,15 @@ def find_splits(folder: Path) -> dict[str, Path]:
     splits = {SPLIT_NAMES[child.name.lower()]: child for child in children if child.name.lower() in SPLIT_NAMES}
     if "train" not in splits:
         return {}
-    return splits if len(splits) > 1 or len(children) == 1 else {}
+    if len(splits) > 1 or len(children) == 1:
+        return splits
+    inside = [entry for entry in splits["train"].iterdir() if not is_hidden(entry.name)]
+    if len(inside) > 1 and all(entry.is_dir() for entry in inside):
+        raise InputError(
+            f"{splits['train']} holds only folders, so it may be a class or the training split. "
+            "For the split, give that folder as DATA; for a class, list the images in a table."
+        )
+    return {}
 
 
 def read_folder(folder: Path) -> Samples:
