@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from .transition import from_counts, true_class_posterior
+from .transition import from_counts
 
 
 @dataclass
@@ -38,11 +38,10 @@ class Audit:
         return pa.table(columns).take(self.ranking)
 
 
-def audit_labels(probs: Tensor, transition: Tensor | None, labels: Tensor) -> Audit:
-    """probs [N, C] are p(true class | image). A method without T has its probabilities taken as they are."""
-    posterior = probs if transition is None else true_class_posterior(probs, transition, labels)
+def audit_labels(posterior: Tensor, transition: Tensor | None, labels: Tensor) -> Audit:
+    """`posterior` [N, C] is the belief about each image's true class. For a method without T, it is counted."""
     if transition is None:
-        transition = from_counts(probs, labels)
+        transition = from_counts(posterior, labels)
     predicted, p_label = posterior.argmax(1), posterior.gather(1, labels[:, None])[:, 0]
     return Audit(*(values.cpu().numpy() for values in (predicted, p_label, predicted != labels, transition)))
 

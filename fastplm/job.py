@@ -26,8 +26,8 @@ HELD_OUT_SHARE = 0.1
 class Outcome(NamedTuple):
     network: Network
     transition: Tensor | None = None
-    probs: Tensor | None = None
-    """p(true class | image) for every training image, if the method has better ones than the network's."""
+    posterior: Tensor | None = None
+    """p(true class | image, label) for every training image. By default it comes from the network and T."""
     part_labels: Tensor | None = None
 
 

@@ -4,17 +4,22 @@ Ridge regression has leave-one-out scores in closed form. Each round turns them 
 against the given labels for T, and takes the next round's targets from Bayes' rule.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .transition import from_counts, true_class_posterior
+from .transition import true_class_posterior
 
 ROUNDS = 4
-REFINEMENTS = 2
 SHARPNESS = 2
+PRIOR_IMAGES = 20
+"""Each row of T starts from this many imagined images with evenly spread noise."""
+CONFIDENT_SHARE = 0.4
+HARD_IMAGE_ALLOWANCE = 3
+"""People mislabel hard images more often: all images may be up to this many times as noisy as the confident ones."""
 TUNING_IMAGES = 10_000
 """The penalty and the temperature are chosen on at most about this many images."""
 
@@ -23,8 +28,10 @@ class Estimate(NamedTuple):
     probs: Tensor
     """[N, C]: p(true class | image), from the other images' labels."""
     transition: Tensor
+    posterior: Tensor
+    """[N, C]: p(true class | image, its label)."""
     targets: Tensor
-    """[N, C]: p(true class | image, its label), sharpened."""
+    """The posterior, sharpened."""
     weight: Tensor
     bias: Tensor
     """A linear head [C, D], [C] on the features that gives about `probs`."""
@@ -59,21 +66,39 @@ class Ridge:
 
 
 def estimate_noise(features: Tensor, labels: Tensor, classes: int) -> Estimate:
-    ridge, identity = Ridge(features), torch.eye(classes, device=features.device)
-    targets = identity[labels]
+    ridge, targets = Ridge(features), F.one_hot(labels, classes).float()
     for _ in range(ROUNDS):
         scores, weight, bias = ridge.fit(targets)
         floor, unit = _class_scales(scores, targets)
         scores = (scores - floor) / unit
-        # Counting hard votes anchors T: left to the likelihood alone, it drifts until rare classes are swallowed.
-        transition = from_counts(identity[scores.argmax(1)], labels)
-        sharpness = _inverse_temperature(scores[ridge.tuning], transition, labels[ridge.tuning])
+        transition, chances = _count_noise(scores, labels)
+        sharpness = _inverse_temperature(scores[ridge.tuning], chances[ridge.tuning])
         probs = (scores * sharpness).softmax(1)
-        for _ in range(REFINEMENTS):  # hard votes count the model's own errors as noise
-            transition = from_counts(true_class_posterior(probs, transition, labels), labels)
-        targets = F.normalize(true_class_posterior(probs, transition, labels) ** SHARPNESS, p=1)
+        posterior = true_class_posterior(probs, chances, labels)
+        targets = F.normalize(posterior**SHARPNESS, p=1)
     gain = sharpness / unit
-    return Estimate(probs, transition, targets, weight * gain[:, None], (bias - floor) * gain)
+    return Estimate(probs, transition, posterior, targets, weight * gain[:, None], (bias - floor) * gain)
+
+
+def _count_noise(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """T [C, C]; and for each image, its label's column of a T that was counted without it [N, C].
+
+    Counting votes anchors T: left to the likelihood, it drifts until rare classes are swallowed. But a vote against
+    a label may be the model's own error. Confident votes seldom are, so they decide what share is believed.
+    """
+    count, classes = scores.shape
+    identity, (top, votes) = torch.eye(classes, device=scores.device), scores.topk(2, 1)
+    votes = votes[:, 0]
+    against = (votes != labels).float()
+    confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
+    # The half counts keep some doubt, so that even a clean set's labels are ranked.
+    rate, confident_rate = (against.sum() + 0.5) / (count + 1), (confident.sum() + 0.5) / (len(confident) + 1)
+    believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1)
+
+    counts = PRIOR_IMAGES * torch.where(identity.bool(), 1 - rate, rate / (classes - 1))
+    counts = counts.index_put((votes, labels), torch.ones_like(against), accumulate=True)
+    chances = (counts.T[labels] - identity[votes]).clamp_min(1e-9) / (counts.sum(1) - identity[votes])
+    return identity.lerp(F.normalize(counts, p=1), believed), identity[labels].lerp(chances, believed)
 
 
 def _class_scales(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,9 +113,8 @@ def _class_scales(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return outside, (gap * gap.mean()).sqrt()
 
 
-def _inverse_temperature(scores: Tensor, transition: Tensor, labels: Tensor) -> float:
+def _inverse_temperature(scores: Tensor, chances: Tensor) -> float:
     """The one under which the given labels are likeliest."""
-    chances = transition.T[labels]
     candidates = [1.2**power for power in range(22)]
     fits = [((scores * scale).softmax(1) * chances).sum(1).clamp_min(1e-12).log().mean() for scale in candidates]
     return candidates[int(torch.stack(fits).argmax())]

@@ -27,6 +27,7 @@ from .run import Run
 from .runtime import precision_name, start_accelerator
 from .sources import read_splits
 from .spreadsheet import write_csv
+from .transition import true_class_posterior
 
 
 def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **options: Any) -> Run:
@@ -86,10 +87,12 @@ def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> N
 
 
 def _evaluate(job: Job, outcome: Outcome, data: Data) -> tuple[Audit, dict[str, Any]]:
-    network, probs = outcome.network.eval(), outcome.probs
-    if probs is None:
-        probs = job.scan(network, job.images, title="scoring labels").softmax(1)
-    audit = audit_labels(probs, outcome.transition, job.labels)
+    network, posterior = outcome.network.eval(), outcome.posterior
+    if posterior is None:
+        posterior = job.scan(network, job.images, title="scoring labels").softmax(1)
+        if outcome.transition is not None:
+            posterior = true_class_posterior(posterior, outcome.transition.T[job.labels], job.labels)
+    audit = audit_labels(posterior, outcome.transition, job.labels)
     metrics: dict[str, Any] = {}
     for name, split in (("test", data.test), ("val", data.val)):
         if split:

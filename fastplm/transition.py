@@ -3,10 +3,12 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 OUTLIER_PERCENTILE = 0.97
 FILTER_FROM_SHARE = 0.05
+TOO_FEW_TO_JUDGE = 5  # images
 
 
 def from_anchors(probs: Tensor, labels: Tensor, anchors: int = 10, drop_outliers: bool = True) -> Tensor:
@@ -38,7 +40,12 @@ def from_counts(true_probs: Tensor, labels: Tensor) -> Tensor:
     return counts / counts.sum(1, keepdim=True)
 
 
-def true_class_posterior(probs: Tensor, transition: Tensor, labels: Tensor) -> Tensor:
-    """Bayes' rule: p(true | image) [N, C], T [C, C], labels [N] -> p(true | image, label) [N, C]."""
-    joint = probs * transition.T[labels].clamp_min(1e-12)
+def true_class_posterior(probs: Tensor, chances: Tensor, labels: Tensor) -> Tensor:
+    """Bayes' rule: p(true | image) [N, C] and p(label | true) [N, C], which is `T.T[labels]` -> p(true | both).
+
+    A class with only a few images cannot be learned well enough to dispute them, so their labels stand.
+    """
+    joint = probs.clamp_min(1e-20) * chances.clamp_min(1e-12)
+    rare = torch.bincount(labels)[labels] <= TOO_FEW_TO_JUDGE
+    joint[rare] = F.one_hot(labels[rare], joint.shape[1]).to(joint)
     return joint / joint.sum(1, keepdim=True)

@@ -19,7 +19,7 @@ from fastplm.methods.plm import epochs_before_thaw
 from fastplm.optimizers import published_plan
 from fastplm.parts import label_parts
 from fastplm.small_networks import LeNet
-from fastplm.transition import from_anchors, from_counts
+from fastplm.transition import from_anchors, from_counts, true_class_posterior
 from fastplm.u_head import UHead
 
 T = tensor([[0.8, 0.2], [0.3, 0.7]])
@@ -68,9 +68,10 @@ def test_counting_worked_value():
 
 
 def test_a_label_is_judged_by_bayes_rule():
-    audit = audit_labels(tensor([[0.9, 0.1], [0.6, 0.4]]), T, tensor([1, 1]))
-    assert audit.p_label.tolist() == pytest.approx([0.07 / 0.25, 0.28 / 0.40])
-    assert audit.suspect.tolist() == [True, False]
+    labels, probs = tensor([1] * 6 + [0]), tensor([[0.9, 0.1]] + [[0.6, 0.4]] * 5 + [[0.01, 0.99]])
+    audit = audit_labels(true_class_posterior(probs, T.T[labels], labels), T, labels)
+    assert audit.p_label.tolist() == pytest.approx([0.07 / 0.25] + [0.28 / 0.40] * 5 + [1])
+    assert audit.suspect.tolist() == [True] + [False] * 6
 
 
 def test_part_labels_are_each_crops_argmax():

@@ -34,7 +34,7 @@ def read_table(tmp_path, text, **options):
         "My photos, 2024\n\npath,label,,\n\na/1.jpg,007,,\n,,,\nb/2.jpg,NA,,\n",
         "sep=;\npath;label\na\\1.jpg;007\nb\\2.jpg;NA\n",
         ',path,label,category\n0, "a/1.jpg", 007 ,x\n1,b/2.jpg,NA,y\n',
-        "id,Bild,Art\n1,a/1.jpg,007\n2,b/2.jpg,NA\n",
+        "Art,Bild\n007,a/1.jpg\nNA,b/2.jpg\n",
         "path,label\ra/1.jpg,007\rpath,label\rb/2.jpg,NA\r",
     ],
 )
@@ -48,6 +48,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("path,class,category\na.jpg,x,y\n", "'path', 'class', 'category'. Choose with --label-column"),
+        ("id,path,note\n1,a.jpg,x\n", "--label-column"),
         ("file,image,label\na.jpg,b.jpg,y\n", "--path-column"),
         ("a.jpg,cat\nb.jpg,dog\n", "no header row"),
         ("path,label\na,b.jpg,cat\n", "Line 2 .* 3 cells"),
@@ -61,6 +62,10 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_an_ambiguous_table_gets_a_message(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_table(tmp_path, text)
+
+
+def test_labels_that_look_the_same_are_one_class(tmp_path):
+    assert set(read_table(tmp_path, "path,label\na,th\xe9 vert\nb,the\u0301\xa0vert\n").labels) == {"th\xe9 vert"}
 
 
 def test_columns_can_be_chosen(tmp_path):

@@ -33,7 +33,7 @@ def fit_plainly(job: Job) -> Outcome:
         features, _ = embed(job, network, pooled_parts=False)
         with job.timed("classifier"):
             fit_head(job, network, features, cross_entropy)
-        return Outcome(network, probs=F.linear(features, *network.linear_head()).softmax(1))
+        return Outcome(network, posterior=F.linear(features, *network.linear_head()).softmax(1))
     with job.timed("classifier"):
         fit_network(job, "classifier", network, cross_entropy, job.settings.epochs)
     return Outcome(network)
@@ -66,7 +66,7 @@ def fit_corrected(job: Job, with_parts: bool) -> Outcome:
         else:
             fit_network(job, "classifier", network, loss, settings.epochs, estimate.transition)
     # Pretrained features have never seen a label, so their estimate cannot have memorised one.
-    return Outcome(network, estimate.transition, estimate.probs if settings.pretrained else None, part_labels)
+    return Outcome(network, estimate.transition, estimate.posterior if settings.pretrained else None, part_labels)
 
 
 def embed(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:

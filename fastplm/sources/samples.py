@@ -23,8 +23,8 @@ class Samples:
     """The class list, where a public layout fixes it."""
 
     def __post_init__(self) -> None:
-        # macOS stores folder names decomposed, while tables hold them composed.
-        spelling = {label: unicodedata.normalize("NFC", label) for label in set(self.labels)}
+        # macOS stores folder names decomposed, while tables hold them composed, and pasted text has hard spaces.
+        spelling = {label: unicodedata.normalize("NFC", label).replace("\xa0", " ") for label in set(self.labels)}
         self.labels = [spelling[label] for label in self.labels]
 
     def __len__(self) -> int:

@@ -112,7 +112,7 @@ def choose_column(columns: Columns, role: str, chosen: str | None, origin: objec
         rules = [[name for name in names if _key(name) == role], [name for name in names if _key(name) in NAMES[role]]]
         if role == "path":
             rules.append([name for name in names if any(map(IMAGE_NAME.search, columns[name][:100]))])
-        rules.append([name for name in names if role == "path" or _key(name) not in ("id", "index")])
+        rules.append(names)  # the only column left
     found = next(filter(None, rules), [])
     if len(found) != 1:
         problem = f"has no column {chosen!r}" if chosen else f"does not say which column holds the {role}"
