@@ -140,6 +140,7 @@ def main() -> None:
         parser.error("--data is required")
 
     groups: dict[str, list[dict[str, Any]]] = {}
+    packing: dict[Path, float] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for size in args.sizes:
             files = stage_files(args.data, Path(scratch), size, args.small_count)
@@ -148,9 +149,11 @@ def main() -> None:
                 for name, (contender, *_) in CONTENDERS.items():
                     wanted = name == BASELINE or any(part in name for part in args.only)
                     if wanted and kind in contender.kinds:
-                        with tempfile.TemporaryDirectory(dir=scratch) as cache:
-                            row = run_row(name, Work(kind, size, str(files), cache), args.seconds)
+                        cache = Path(scratch, f"{name} {size}")  # the second kind of work reuses the pack
+                        cache.mkdir(exist_ok=True)
+                        row = run_row(name, Work(kind, size, str(files), str(cache)), args.seconds)
                         if row:
+                            row["packing"] = packing.setdefault(cache, row["packing"])
                             print(f"{kind}, {size} px, {name}: {row['rate']:,.0f}", file=sys.stderr)
                             groups.setdefault(f"{kind}, {size} px", []).append({**row, "count": count})
     print_table(groups)

@@ -1,13 +1,15 @@
 """The contract that all three loaders keep."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from .errors import InputError
@@ -38,6 +40,11 @@ class Loader(ABC):
         if not len(mean) == len(std) == pack.channels:
             raise InputError(f"mean and std need {pack.channels} value(s) each, one per channel of the pack.")
         self._normalise = Normaliser(mean, std, device)
+        self._limit_threads: Callable[[], AbstractContextManager] = nullcontext
+        if pack.storage == "jpeg" and device.type == "cpu":
+            torch.get_num_threads()  # torch settles its count on first use, which must not be under the limit
+            # The decoders need every core, and torch's OpenMP threads would spin on them between batches.
+            self._limit_threads = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
 
     def batches(self, order: ArrayLike, view: View, batch_size: int, seed: int | Sequence[int] = 0) -> Iterator[Batch]:
         """One pass over the images in `order`. The last batch may be short, and a batch is the caller's to keep."""
@@ -53,11 +60,12 @@ class Loader(ABC):
         per_image = boxes.corners.shape[1]
         indices, labels = upload(rows, self.device), upload(self.labels[rows], self.device)
         with closing(self._crops(rows, boxes, batch_size)) as all_crops:
-            for crops, span in zip(all_crops, spans(len(rows), batch_size), strict=True):
-                images = self._normalise(crops)
-                yield Batch(
-                    images if per_image == 1 else images.unflatten(0, (-1, per_image)), labels[span], indices[span]
-                )
+            for span in spans(len(rows), batch_size):
+                with self._limit_threads():
+                    images = self._normalise(next(all_crops))
+                images = images if per_image == 1 else images.unflatten(0, (-1, per_image))
+                yield Batch(images, labels[span], indices[span])
+            next(all_crops, None)  # lets the reader run to its end
 
     @abstractmethod
     def _crops(self, order: np.ndarray, boxes: Boxes, batch_size: int) -> Generator[Tensor, None, None]:

@@ -6,16 +6,12 @@ from collections.abc import Callable, Generator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import ffcv
 import joblib
 import numba
 import numpy as np
 import torch
-from ffcv.fields import NDArrayField, RGBImageField
-from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
-from ffcv.fields.rgb_image import IMAGE_MODES
-from ffcv.transforms import ToDevice, ToTensor
 from filelock import FileLock
 from torch import Tensor
 
@@ -23,6 +19,13 @@ from .base import Loader, spans
 from .geometry import Boxes
 from .pack import Pack
 from .pixels import cut
+
+with patch.object(torch, "set_num_threads"):  # importing FFCV would leave torch with one thread
+    import ffcv
+    from ffcv.fields import NDArrayField, RGBImageField
+    from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
+    from ffcv.fields.rgb_image import IMAGE_MODES
+    from ffcv.transforms import ToDevice, ToTensor
 
 # Debian's OpenCV brings TBB, which numba would prefer, and which never lets a one-core process exit after FFCV.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
@@ -77,12 +80,9 @@ class FfcvLoader(Loader):
         steps = [NDArrayDecoder() if self.pack.storage == "raw" else SimpleRGBImageDecoder(), ToTensor()]
         if self.device.type != "cpu":
             steps.append(ToDevice(self.device))
-        threads = torch.get_num_threads()
-        reader = ffcv.Loader(
-            str(write_beton(self.pack)), batch_size, num_workers=WORKERS, pipelines={"image": steps}, drop_last=False
-        )
-        torch.set_num_threads(threads)  # FFCV sets it to its own worker count
-        return reader
+        beton = str(write_beton(self.pack))
+        with patch.object(torch, "set_num_threads"):  # FFCV would set it to its own worker count
+            return ffcv.Loader(beton, batch_size, num_workers=WORKERS, pipelines={"image": steps}, drop_last=False)
 
     def _crops(self, order: np.ndarray, boxes: Boxes, batch_size: int) -> Generator[Tensor, None, None]:
         reader = self._idle.pop(batch_size) if batch_size in self._idle else self._open(batch_size)

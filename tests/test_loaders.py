@@ -147,17 +147,19 @@ def test_a_missing_loader_names_its_install_command(monkeypatch, name, command):
 
 
 @pytest.mark.parametrize("name", ["torch", "dali", "ffcv"])
-def test_a_program_can_end_in_the_middle_of_an_epoch(name, require):
+def test_a_program_keeps_its_threads_and_can_end_in_the_middle_of_an_epoch(name, require):
     require(name)
     code = f"""
-import numpy as np
+import numpy as np, torch
 from fastplm.loaders import *
+torch.set_num_threads(3)
 pack = build_pack(np.zeros((200, 8, 8, 3), np.uint8), 8, storage="jpeg")
 batches = create_loader(pack, range(200), "{name}").batches(pack.usable, CenterCrop(8), 2)
-print(next(batches).labels.tolist())
+print(next(batches).labels.tolist(), torch.get_num_threads())
 """
     assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, timeout=120).stdout == b"[0, 1]\n"
+        subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, timeout=120).stdout
+        == b"[0, 1] 3\n"
     )
 
 
