@@ -9,7 +9,8 @@ import io
 import math
 import struct
 from collections.abc import Sequence
-from itertools import chain, cycle
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -53,5 +54,5 @@ def _join(files: Sequence[memoryview], height: int, blocks: int) -> bytearray:
     struct.pack_into(">H", header, starts[START_OF_FRAME] + 5, height * len(files))
     if len(files) > 1:  # declare a restart after each image's blocks
         header[starts[START_OF_SCAN] : starts[START_OF_SCAN]] = b"\xff\xdd" + struct.pack(">HH", 4, blocks)
-    scans = [*chain.from_iterable(zip((file[end:-2] for file in files), cycle(RESTARTS)))]
+    scans: list[Any] = [piece for file, restart in zip(files, cycle(RESTARTS)) for piece in (file[end:-2], restart)]
     return bytearray().join([header, *scans[:-1], END_OF_IMAGE])
