@@ -20,6 +20,9 @@ from .geometry import Boxes
 from .pack import Pack
 from .pixels import cut
 
+# Debian's OpenCV brings TBB, which numba would prefer, and which never lets a one-core process exit after FFCV.
+if joblib.cpu_count() == 1:
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 with patch.object(torch, "set_num_threads"):  # importing FFCV would leave torch with one thread
     import ffcv
     from ffcv.fields import NDArrayField, RGBImageField
@@ -27,8 +30,6 @@ with patch.object(torch, "set_num_threads"):  # importing FFCV would leave torch
     from ffcv.fields.rgb_image import IMAGE_MODES
     from ffcv.transforms import ToDevice, ToTensor
 
-# Debian's OpenCV brings TBB, which numba would prefer, and which never lets a one-core process exit after FFCV.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 WORKERS = min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS, 16)
 
 
