@@ -116,6 +116,7 @@ def plot(groups: dict[str, list[dict[str, Any]]], path: Path) -> None:
         bars = axes.barh([row["name"] for row in rows], [row["rate"] for row in rows], color=colours)
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.margins(x=0.18)
+        axes.set_xticks([])
         axes.invert_yaxis()
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)

@@ -14,7 +14,7 @@ HASH_SIDE, COMPARE_SIDE = 8, 32
 MAX_BIT_DISTANCE = 8  # of 64
 NEIGHBOURS = 4
 MAX_CANDIDATES = 20_000
-MIN_CORRELATION = 0.99
+MIN_CORRELATION = 0.99  # any higher misses rescaled, recompressed copies
 MAX_MEAN_DIFFERENCE = 16  # levels of 255; the same garment in another shade is another picture
 
 
