@@ -30,10 +30,14 @@ from fastplm.network import Network
 from fastplm.transition import from_anchors
 
 
-def cut_real_parts(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, None]:
-    features, _ = embed(job, network, pooled_parts=False)
+def start_warm(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:
+    features, part_labels = embed(job, network, pooled_parts)
     network.set_head(*estimate_noise(features, job.labels, job.classes)[-2:])
-    return features, None
+    return features, part_labels
+
+
+def cut_real_parts(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:
+    return start_warm(job, network, pooled_parts=False)
 
 
 def use_anchors(features: Tensor, labels: Tensor, classes: int) -> Any:
@@ -78,12 +82,13 @@ CHOICES: dict[str, Choice] = {
     "No part labels (`forward`)": ({"method": "forward"}, {}),
     "No correction (`ce`)": ({"method": "ce"}, {}),
     "T from anchors": ({}, {"estimate_noise": use_anchors}),
-    "Classifier not started from the labeler": ({}, {"fit_network": start_cold}),
     "Muon for AdamW": ({}, {"fast_plan": use_muon}),
     "Weight averaging": ({}, {"fit_network": average_weights}),
 }
+SCRATCH_CHOICES: dict[str, Choice] = {"Classifier not started from the labeler": ({}, {"fit_network": start_cold})}
 PRETRAINED_CHOICES: dict[str, Choice] = {
-    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts}),
+    "Head started from the ridge solution": ({}, {"embed": start_warm}),
+    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts, "fit_network": start_cold}),
     "Growing resolution": ({}, {"fit_network": grow_resolution}),
     "Heads only (`--freeze`)": ({"freeze": True}, {}),
 }
@@ -99,7 +104,7 @@ def main() -> None:
     dataset, data = given.pop("dataset"), given.pop("data")
     recipe, console.quiet = import_module(f"fastplm.recipes.{dataset}").RECIPE, True
     print("| Choice | CPU seconds | Accuracy |\n|---|--:|--:|")
-    for name, (options, patches) in (CHOICES if dataset == "mnist" else CHOICES | PRETRAINED_CHOICES).items():
+    for name, (options, patches) in (CHOICES | (SCRATCH_CHOICES if dataset == "mnist" else PRETRAINED_CHOICES)).items():
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
             for target, replacement in patches.items():
                 stack.enter_context(patch.object(shortcuts, target, replacement))

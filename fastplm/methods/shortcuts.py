@@ -60,7 +60,9 @@ def fit_corrected(job: Job, with_parts: bool) -> Outcome:
         return label_term if explain_parts is None else (label_term + explain_parts(log_q.exp(), batch)) / 2
 
     with job.timed("classifier"):
-        network.set_head(estimate.weight, estimate.bias)
+        # Fine-tuning pretrained weights measured better from a fresh head than from the ridge solution.
+        if settings.freeze or not settings.pretrained:
+            network.set_head(estimate.weight, estimate.bias)
         if settings.freeze:
             fit_head(job, network, features, loss)
         else:
