@@ -74,11 +74,9 @@ def main() -> None:
     print("| Run | Accuracy | F1 of the list | Flagged | Seconds |\n|---|--:|--:|--:|--:|")
 
     def report(name: str, results: list[tuple[float, np.ndarray, float]]) -> None:
-        accuracy, flagged = (
-            max(r[0] for r in results),
-            max((r[1] for r in results), key=lambda f: f1_score(f, true != given)),
-        )
-        f1, seconds = f1_score(flagged, true != given), min(r[2] for r in results)
+        accuracies, lists, times = zip(*results, strict=True)
+        f1, flagged = max(((f1_score(found, true != given), found) for found in lists), key=lambda pair: pair[0])
+        accuracy, seconds = max(accuracies), min(times)
         print(f"| {name} | {100 * accuracy:.1f} | {f1:.3f} | {flagged.mean():.1%} | {seconds:.0f} |", flush=True)
 
     for method in args.methods:
@@ -95,11 +93,8 @@ def main() -> None:
     embedding = time.perf_counter() - start
 
     def peer(labels: np.ndarray, strength: float, clean_first: bool) -> tuple[float, np.ndarray, float]:
-        start, model, kept = (
-            time.perf_counter(),
-            LogisticRegression(C=strength, max_iter=300),
-            np.ones(len(labels), bool),
-        )
+        start = time.perf_counter()
+        model, kept = LogisticRegression(C=strength, max_iter=300), np.ones(len(labels), bool)
         if clean_first:
             probs = cross_val_predict(model, features, labels, cv=5, method="predict_proba")
             kept = ~find_label_issues(labels, probs, n_jobs=1)

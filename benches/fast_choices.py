@@ -32,7 +32,8 @@ from fastplm.transition import from_anchors
 
 def start_warm(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:
     features, part_labels = embed(job, network, pooled_parts)
-    network.set_head(*estimate_noise(features, job.labels, job.classes)[-2:])
+    estimate = estimate_noise(features, job.labels, job.classes)
+    network.set_head(estimate.weight, estimate.bias)
     return features, part_labels
 
 

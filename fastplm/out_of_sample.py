@@ -87,8 +87,9 @@ def _count_noise(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     a label may be the model's own error. Confident votes seldom are, so they decide what share is believed.
     """
     count, classes = scores.shape
-    identity, (top, votes) = torch.eye(classes, device=scores.device), scores.topk(2, 1)
-    votes = votes[:, 0]
+    identity = torch.eye(classes, device=scores.device)
+    top, ranked = scores.topk(2, 1)
+    votes = ranked[:, 0]
     against = (votes != labels).float()
     confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
     # The half counts keep some doubt, so that even a clean set's labels are ranked.
@@ -97,7 +98,8 @@ def _count_noise(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
     counts = PRIOR_IMAGES * torch.where(identity.bool(), 1 - rate, rate / (classes - 1))
     counts = counts.index_put((votes, labels), torch.ones_like(against), accumulate=True)
-    chances = (counts.T[labels] - identity[votes]).clamp_min(1e-9) / (counts.sum(1) - identity[votes])
+    own_vote = identity[votes]
+    chances = (counts.T[labels] - own_vote).clamp_min(1e-9) / (counts.sum(1) - own_vote)
     return identity.lerp(F.normalize(counts, p=1), believed), identity[labels].lerp(chances, believed)
 
 
