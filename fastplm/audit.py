@@ -1,25 +1,44 @@
 """Judge each given label."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from .transition import from_counts
+
+TOO_FEW_TO_JUDGE = 5  # images
+
+
+class Verdict(NamedTuple):
+    predicted: Tensor
+    """[N]: the likeliest true class, given both the image and its label."""
+    p_label: Tensor
+
+
+def judge(posterior: Tensor, labels: Tensor) -> Verdict:
+    """Beliefs about the true class [N, C], labels [N]."""
+    return Verdict(posterior.argmax(1), posterior.gather(1, labels[:, None])[:, 0])
+
+
+def too_rare(labels: Tensor) -> Tensor:
+    """[N]. A class with only a few images cannot be learned well enough to dispute them, so their labels stand."""
+    return torch.bincount(labels)[labels] <= TOO_FEW_TO_JUDGE
 
 
 @dataclass
 class Audit:
     predicted: np.ndarray
-    """The likeliest true class, given both the image and its label."""
     p_label: np.ndarray
     suspect: np.ndarray
     transition: np.ndarray
 
     @property
     def ranking(self) -> np.ndarray:
-        """Most suspect first."""
+        """The least likely label first."""
         return np.argsort(self.p_label, kind="stable")
 
     @property
@@ -37,13 +56,18 @@ class Audit:
         }
         return pa.table(columns).take(self.ranking)
 
+    def most_suspect(self, count: int) -> np.ndarray:
+        """Indices: the suspects in order, and then the least likely of the other labels."""
+        return np.lexsort((self.p_label, ~self.suspect))[:count]
 
-def audit_labels(posterior: Tensor, transition: Tensor | None, labels: Tensor) -> Audit:
-    """`posterior` [N, C] is the belief about each image's true class. For a method without T, it is counted."""
+
+def audit_labels(verdict: Verdict, transition: Tensor | None, labels: Tensor, classes: int) -> Audit:
+    """For a method without a T of its own, one is counted from the verdict."""
+    rare = too_rare(labels)
+    predicted, p_label = torch.where(rare, labels, verdict.predicted), torch.where(rare, 1, verdict.p_label)
     if transition is None:
-        transition = from_counts(posterior, labels)
-    predicted, p_label = posterior.argmax(1), posterior.gather(1, labels[:, None])[:, 0]
-    return Audit(*(values.cpu().numpy() for values in (predicted, p_label, predicted != labels, transition)))
+        transition = from_counts(predicted, labels, classes)
+    return Audit(*(values.detach().cpu().numpy() for values in (predicted, p_label, predicted != labels, transition)))
 
 
 def f1_score(flagged: np.ndarray, wrong: np.ndarray) -> float:

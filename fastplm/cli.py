@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import signal
 import sys
 from collections.abc import Callable
 from dataclasses import fields
@@ -58,8 +59,12 @@ def given(settings: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def show(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         print(text)
 
 
@@ -93,7 +98,8 @@ def predict(
     check_replaceable(out, ["path", "predicted", "confidence"])
     out.parent.mkdir(parents=True, exist_ok=True)
     table = load(run).predict(data, path_column)
-    write_table(out, table)
+    if is_first_process():
+        write_table(out, table)
     show(f"Wrote {len(table):,} predictions to {out}")
 
 
@@ -108,6 +114,17 @@ def export(run: RunFolder, out: Annotated[Path, typer.Option(help="The .onnx fil
 
 
 @app.command()
+def maps(run: RunFolder, out: Annotated[Path, typer.Option(help="The .png, .pdf or .svg file to write.")]) -> None:
+    """Draw the activation maps of a run's most suspect images."""
+    from .run import load
+
+    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--out must end in .png, .pdf or .svg, unlike {out}.")
+    load(run).draw_maps(out)
+    show(f"Wrote {out}")
+
+
+@app.command()
 def demo(out: Annotated[Path, typer.Option(help="The run folder to write.")] = Path("runs/demo")) -> None:
     """Train on bundled digits with planted noise, beside plain cross-entropy."""
     from .demo import run_demo
@@ -119,7 +136,8 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder to write.")] = P
 def methods() -> None:
     """List the training methods."""
     for name, method in METHODS.items():
-        show(f"{name:10} {method.summary}")
+        variants = "".join(f"; --variant {variant}" for variant in method.variants)
+        show(f"{name:14} {method.summary} ({method.source}){variants}")
 
 
 @app.command()
@@ -154,23 +172,36 @@ def run_recipe(recipe: "Recipe") -> None:
             Path | None, typer.Option(help=f"The data set's folder.  [default: data/{recipe.name}]")
         ] = None,
         out: Annotated[Path | None, typer.Option(help=f"The run folder.  [default: runs/{recipe.name}]")] = None,
+        labels: Annotated[
+            str | None,
+            typer.Option(help=f"Crowd workers' labels: {', '.join(recipe.labels)}.", hidden=not recipe.labels),
+        ] = None,
         **settings: Any,
     ) -> None:
-        show(recipe.train(data, out, **given(settings)).summary())
+        show(recipe.train(data, out, labels, **given(settings)).summary())
 
     single = new_app()
     single.command(help=f"Train on {recipe.name}. The defaults shown are the paper's.")(command)
     main(single)
 
 
+def stop(number: int, _: object) -> None:
+    if is_first_process():
+        print("Stopped. A run goes on from its last checkpoint if you give the same command again.", file=sys.stderr)
+    sys.exit(128 + number)
+
+
 def main(commands: typer.Typer = app) -> None:
     gc.set_threshold(100_000)  # importing torch makes a million objects, and nearly no garbage
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         commands()
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         if "torch" in sys.modules:
             from .runtime import leave_process_group
 

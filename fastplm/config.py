@@ -1,15 +1,18 @@
 """Every setting of a run. The command line, the Python interface and config.json all come from this class."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .loaders.errors import InputError, check_choice
-from .methods import METHODS
+from .methods import METHODS, Trait
 
-CHOICES = {
-    "method": list(METHODS),
+CHOICES: dict[str, Collection[str]] = {
+    "method": METHODS,
+    "crops": ["uniform", "random", "emphasized"],
+    "u_form": ["auto", "full", "factored"],
     "schedule": ["paper", "fast"],
     "loader": ["auto", "torch", "dali", "ffcv"],
     "storage": ["auto", "raw", "jpeg"],
@@ -23,9 +26,19 @@ WHOLE_RANGES = {
     "batch_size": (2, math.inf),
     "accumulate": (1, math.inf),
     "pad": (0, MAX_IMAGE_SIZE),
+    "part_size": (1, MAX_IMAGE_SIZE),
+    "anchors": (1, math.inf),
     "seed": (0, 2**32 - 1),
 }
-RANGES = {"lr": (1e-12, 1e3), "weight_decay": (0, 1e3), "crop_ratio": (0.25, 1), "part_ratio": (0.125, 1)}
+RANGES = {
+    "lr": (1e-12, 1e3),
+    "weight_decay": (0, 1e3),
+    "crop_ratio": (0.25, 1),
+    "part_ratio": (0.01, 1),
+    "part_weight": (0, 1e3),
+    "noise_rate": (0, 0.99),
+    "checkpoint_seconds": (0, math.inf),
+}
 
 
 def option(default: Any, text: str) -> Any:
@@ -52,11 +65,22 @@ class Config:
     flip: bool = option(True, "Mirror training images at random.")
     pad: int | None = option(None, "Black pixels around an image before the random crop.")
     crop_ratio: float | None = option(None, "Share of an image's side that the model sees.")
+    crops: str = option("uniform", "Where parts are cut: uniform, random or emphasized.")
     part_ratio: float = option(0.8, "Side of a part, as a share of the model's input.")
+    part_size: int | None = option(None, "Side of a part in pixels, in place of --part-ratio.")
+    part_weight: float = option(1.0, "Weight of the part labels in the classifier's joint loss.")
+    u_form: str = option("auto", "The U network's outputs: full, factored, or auto to go by the number of classes.")
+    anchors: int | None = option(None, "Images per class that T is read from.")
+    anchor_filter: bool | None = option(None, "Drop the most confident 3% before choosing anchors.")
+    transition: Path | None = option(None, "Your own T, as a table or .npy file, in place of the estimate.")
+    noise_rate: float | None = option(None, "The share of wrong labels, if you know it, in place of the estimate.")
+    variant: str | None = option(None, "Another form of the method; `fastplm methods` lists them.")
     balanced: bool = option(False, "Draw equally many images from each class in every epoch.")
     loader: str = option("auto", "auto, torch, dali or ffcv.")
     storage: str = option("auto", "How the pack holds images: auto, raw or jpeg.")
     cache_dir: Path | None = option(None, "Where packs go; by default the platform's cache folder.")
+    reuse_dir: Path | None = option(None, "Keep stages that methods share here, and reuse them in other runs.")
+    checkpoint_seconds: float = option(120.0, "The longest time between two checkpoints within an epoch.")
     precision: str = option("auto", "auto, fp32, bf16 or fp16.")
     compile: bool | None = option(None, "Use torch.compile; by default where it pays back.")
     path_column: str | None = option(None, "The table's column of image paths.")
@@ -67,7 +91,6 @@ class Config:
     milestones: tuple[float, ...] = ()
     """Paper schedule: shares of a stage after which the rate falls by `milestone_factor`. Cosine if empty."""
     milestone_factor: float = 0.1
-    anchor_filter: bool = True
 
     def __post_init__(self) -> None:
         for name, known in CHOICES.items():
@@ -82,6 +105,21 @@ class Config:
             parse_noise(self.noise)
         if self.freeze and self.pretrained is False:
             raise InputError("--freeze with --no-pretrained would train a head on random features. Drop one of them.")
+        self._check_fit_to_method()
+
+    @property
+    def traits(self) -> Trait:
+        return METHODS[self.method].traits
+
+    def _check_fit_to_method(self) -> None:
+        for name, trait in {"transition": Trait.TRANSITION, "noise_rate": Trait.RATE}.items():
+            if getattr(self, name) is not None and trait not in self.traits:
+                users = ", ".join(key for key, method in METHODS.items() if trait in method.traits)
+                raise InputError(f"{self.method} has no use for --{name.replace('_', '-')}. These do: {users}.")
+        if self.accumulate > 1 and Trait.WHOLE_BATCH in self.traits:
+            raise InputError(f"{self.method} needs a whole batch at once. Lower --batch-size instead of --accumulate.")
+        if self.variant is not None:
+            check_choice(f"variant of {self.method}", self.variant, METHODS[self.method].variants or ["(it has none)"])
 
 
 def parse_noise(text: str) -> tuple[str, float]:

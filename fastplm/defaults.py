@@ -1,4 +1,4 @@
-"""Fill in what the user left open, from the hardware and the number of images, never from the labels."""
+"""Fill in what the user left open, from the hardware and the size of the data."""
 
 import math
 import os
@@ -9,6 +9,7 @@ from typing import Any
 
 from .config import Config
 from .loaders.errors import InputError
+from .methods import METHODS, Trait
 from .models import SMALL_NETWORKS, describe, inspect_architecture
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
@@ -17,6 +18,7 @@ DEFAULT_PAPER_MODEL = "resnet50.tv_in1k"
 FINE_TUNE_FROM = 100_000  # images, on a GPU
 FULL_SIZE_UP_TO = 1_000  # images, without a GPU
 SMALL_NETWORK = 250_000  # weights; such a network has converged after a few epochs
+MAX_SQUARE_CLASSES = 500  # where a value for each pair of classes is formed for each image
 COMPILE_FROM = 2e10  # pixels that one stage trains on: about 400,000 images at 224
 
 
@@ -35,6 +37,8 @@ class Settings(Config):
     pad: int = 0
     crop_ratio: float = 1
     compile: bool = False
+    anchors: int = 1
+    anchor_filter: bool = True
 
     @property
     def stored_side(self) -> int:
@@ -42,10 +46,15 @@ class Settings(Config):
 
     @property
     def part_side(self) -> int:
-        return int(self.part_ratio * self.image_size)
+        return self.part_size or max(1, int(self.part_ratio * self.image_size))
+
+    @property
+    def on_features(self) -> bool:
+        """Whether each image passes through the backbone only once."""
+        return self.freeze and self.schedule == "fast" and Trait.PIXELS not in self.traits
 
 
-def resolve(config: Config, images: int, gpu: bool) -> Settings:
+def resolve(config: Config, images: int, gpu: bool, classes: int = 2) -> Settings:
     chosen: dict[str, Any] = {name: value for name, value in vars(config).items() if value is not None}
     pick = chosen.setdefault
     paper = config.schedule == "paper"
@@ -56,15 +65,23 @@ def resolve(config: Config, images: int, gpu: bool) -> Settings:
     )
     card = describe(model)
     pretrained = pick("pretrained", model not in SMALL_NETWORKS)
-    freeze = pick("freeze", pretrained and not paper and not (gpu and images >= FINE_TUNE_FROM))
+    features_suffice = not paper and Trait.PIXELS not in config.traits
+    freeze = pick("freeze", pretrained and features_suffice and not (gpu and images >= FINE_TUNE_FROM))
+    on_features = freeze and features_suffice
     if freeze and not pretrained:
         raise InputError(f"--freeze needs pretrained weights, and {model} has none.")
     native = card.input_size[-1]
     if "dinov2" in model:  # trained at 224 and only finished at 518
         native = 224 if gpu or images <= FULL_SIZE_UP_TO else 126
     size = pick("image_size", native)
+    if (config.part_size or 0) > size:
+        raise InputError(f"--part-size {config.part_size} is larger than the model's input of {size} pixels.")
+    if config.u_form == "auto":
+        chosen["u_form"] = "full" if classes <= MAX_SQUARE_CLASSES else "factored"
+    for name, value in zip(("anchors", "anchor_filter"), METHODS[config.method].anchors, strict=True):
+        pick(name, value)
     tiny = size <= 64 and not pretrained
-    pick("crop_ratio", 1.0 if tiny or (freeze and not paper) else 0.875)
+    pick("crop_ratio", 1.0 if tiny or on_features else 0.875)
     pick("pad", 0 if not tiny else 4 if paper else size // 14)
 
     if paper:
@@ -72,7 +89,7 @@ def resolve(config: Config, images: int, gpu: bool) -> Settings:
         pick("epochs", 30 if pretrained else 50)
         pick("lr", 0.01)
         pick("weight_decay", 1e-3)
-    elif freeze:
+    elif on_features:
         pick("batch_size", 1024)
         pick("epochs", _epochs(images, chosen["batch_size"], at_least=5, steps=300))
         pick("lr", 0.003)
@@ -83,13 +100,13 @@ def resolve(config: Config, images: int, gpu: bool) -> Settings:
         pick("batch_size", 128 if images >= 20_000 and (gpu or small) else 64)
         if pretrained:
             pick("epochs", _epochs(images, chosen["batch_size"], at_least=3, steps=120))
-            pick("lr", 1e-3 if batch_norm else 3e-5)
+            pick("lr", 1e-3 if batch_norm or freeze else 3e-5)
         else:
             pick("epochs", _epochs(images, chosen["batch_size"], at_least=6 if small else 30, steps=800))
             pick("lr", 6e-3 if small else 3e-3 if batch_norm else 1e-3)
         pick("weight_decay", 0.05)
 
-    passes = 1 if freeze and not paper else chosen["epochs"]
+    passes = 1 if on_features else chosen["epochs"]
     # On a CPU, compiled convolutions measured no faster than oneDNN's own.
     compiler = any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl")))
     if config.compile and not compiler:

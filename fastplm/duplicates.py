@@ -51,7 +51,7 @@ def find_duplicates(train: Split, test: Split | None) -> list[Duplicate]:
 
 def _shrink(pixels: np.ndarray, side: int) -> Tensor:
     planes = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-    return F.adaptive_avg_pool2d(planes.float(), min(side, planes.shape[2])).flatten(1)
+    return F.interpolate(planes, min(side, planes.shape[2]), mode="bilinear", antialias=True).flatten(1).float()
 
 
 def _hash(split: Split) -> np.ndarray:

@@ -1,132 +1,172 @@
-"""The one training loop and the one evaluation pass. They own precision, processes and progress."""
+"""The one training loop. It owns precision, processes, checkpoints and progress."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
 from typing import Any
 
-import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import recursively_apply
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import broadcast, recursively_apply
 from torch import Tensor, nn
 
-from .feed import Feed
-from .loaders import Batch, Sampler
-from .loaders.base import spans
+from .checkpoints import Checkpoint, random_state, set_random_state
+from .interruptions import Interruptions
+from .loaders import Batch
 from .loaders.errors import InputError
 from .loaders.progress import console, progress_bar, say
-from .loaders.sampler import shard
-from .runtime import infer
+from .runtime import gather_rows
+from .stage import Progress, Stage
 
-PerImage = Callable[[Any, Batch], Any]
-"""From a network's float32 outputs and their batch to a value per image."""
-
-
-@dataclass
-class Stage:
-    name: str
-    module: nn.Module
-    """Everything that runs in mixed precision: images in, outputs for `loss` out."""
-    loss: PerImage
-    feed: Feed
-    sampler: Sampler
-    batch_size: int
-    """Per process and per pass."""
-    epochs: range
-    optimizer: torch.optim.Optimizer
-    rate: Callable[[float], float]
-    """The learning rate's factor, by position in epochs."""
-    score: Callable[[], float] | None = None
-    """The epoch with the highest score is kept; without one, the last."""
+MIN_GAP = 1.0
+"""Seconds. Epochs that are quicker than this share a checkpoint."""
 
 
-def fit(accelerator: Accelerator, stage: Stage) -> list[dict[str, Any]]:
-    """Train `stage.module` in place. Returns each epoch's loss and score."""
-    # Accelerate patches what it prepares, so it gets a wrapper and the module can serve again.
-    module, optimizer = accelerator.prepare(nn.Sequential(stage.module), stage.optimizer)
-    history: list[dict[str, Any]] = []
-    best_score, best_state = -math.inf, None
-    with progress_bar() as bar:
-        task = bar.add_task(stage.name, total=len(stage.epochs))
-        for epoch in stage.epochs:
-            order = stage.sampler.order(epoch)
-            steps = math.ceil(len(order) / stage.batch_size)
-            seed = (stage.sampler.seed, epoch, stage.sampler.rank, 1)
-            total = torch.zeros((), device=accelerator.device)
-            module.train()
-            for step, batch in enumerate(stage.feed.batches(order, stage.batch_size, seed)):
-                factor = stage.rate(epoch + (step + 0.5) / steps)
-                for group in optimizer.param_groups:
-                    group["lr"] = group.setdefault("peak_lr", group["lr"]) * factor
-                torch.compiler.cudagraph_mark_step_begin()
-                with accelerator.accumulate(module):
-                    loss = stage.loss(module(batch.images), batch).mean()
-                    accelerator.backward(loss)
-                    optimizer.step()
-                    optimizer.zero_grad()
-                total += loss.detach()
-                bar.advance(task, 1 / steps)
+class _Learner(nn.Module):
+    """Accelerate patches what it prepares, so it gets this wrapper and a stage's module can serve again."""
 
-            record = {"stage": stage.name, "epoch": epoch + 1, "loss": accelerator.reduce(total, "mean").item() / steps}
-            if not math.isfinite(record["loss"]):
-                raise InputError(f"The loss is not finite in epoch {epoch + 1} of {stage.name}. Try a lower --lr.")
-            module.eval()
-            if stage.score:
-                record["score"] = score = stage.score()
-                if score >= best_score:
-                    best_score = score
-                    best_state = {name: value.clone() for name, value in stage.module.state_dict().items()}
-            history.append(record)
-            _announce(accelerator, stage, record, bar.tasks[0].time_remaining)
-    if best_state:
-        stage.module.load_state_dict(best_state)
-    accelerator._models.clear()  # free_memory() does this too, but also collects all garbage, which is slow
-    accelerator._optimizers.clear()
-    return history
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.module, self.extras = stage.module, nn.ModuleList(stage.extras)
+
+    def forward(self, images: Tensor) -> Any:
+        return self.module(images)
 
 
-def _announce(accelerator: Accelerator, stage: Stage, record: dict[str, Any], seconds_left: float | None) -> None:
-    values = {name: record[name] for name in ("loss", "score") if name in record}
-    accelerator.log({f"{stage.name}/{name}": value for name, value in values.items()}, step=record["epoch"])
-    if not console.is_terminal and (seconds_left or 0) >= 10:  # a log file shows no bar
-        shown = ", ".join(f"{name} {value:.4f}" for name, value in values.items())
-        say(f"{stage.name} epoch {record['epoch']}: {shown}, {seconds_left:.0f} s left")
+class Loop:
+    def __init__(self, accelerator: Accelerator, stage: Stage, checkpoint: Checkpoint, every: float) -> None:
+        """`every` is the most seconds between two checkpoints."""
+        self.accelerator, self.stage, self.checkpoint, self.every = accelerator, stage, checkpoint, every
+        self.learner, self.progress = _Learner(stage).to(accelerator.device), Progress(stage.plan.epochs.start)
+        self._saved_at = time.perf_counter()
 
+    def run(self) -> list[dict[str, Any]]:
+        """Train the stage in place, from its checkpoint if it has one. Returns each epoch's loss and score."""
+        accelerator, stage, epochs = self.accelerator, self.stage, self.stage.plan.epochs
+        self._restore()
+        if self.progress.epoch < epochs.stop:
+            accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=stage.takes_turns)
+            self.prepared, *self.optimizers = accelerator.prepare(self.learner, *stage.plan.optimizers)
+            with progress_bar() as self.bar, Interruptions(accelerator) as self.interruptions:
+                self.task = self.bar.add_task(stage.name, total=len(epochs))
+                while self.progress.epoch < epochs.stop:
+                    self._train_epoch()
+                    self._end_epoch()
+            accelerator._models.clear()  # free_memory() does this too, but also collects all garbage, which is slow
+            accelerator._optimizers.clear()
+        self.learner.eval()
+        return [{"stage": stage.name, **record} for record in self.progress.history]
 
-def scan(
-    accelerator: Accelerator,
-    network: Callable[[Tensor], Any],
-    feed: Feed,
-    batch_size: int,
-    *,
-    indices: np.ndarray | None = None,
-    measure: PerImage | None = None,
-    full_batches: bool = False,
-    title: str | None = None,
-) -> Any:
-    """A network's outputs, or `measure` of them, with a row for each of `indices` and on every process.
+    def _train_epoch(self) -> None:
+        accelerator, stage, progress, position = self.accelerator, self.stage, self.progress, self.stage.position
+        if stage.begin_epoch and progress.step == 0:
+            self.learner.eval()
+            stage.begin_epoch(progress.epoch)
+        order = stage.order(progress.epoch)
+        position.epoch, position.steps = progress.epoch, len(order)
+        seed = (stage.seed, progress.epoch, accelerator.process_index, 1)
+        total = torch.tensor(progress.loss, device=accelerator.device)
+        self.learner.train()
+        batches = stage.feed.batches(order.ravel(), order.shape[1], seed, skip=progress.step)
+        for position.step, batch in enumerate(batches, progress.step):
+            total += self.step(batch)
+            self.bar.update(self.task, completed=position.epochs - stage.plan.epochs.start)
+            if accelerator.sync_gradients and self.interruptions.poll(self._unsaved_seconds() >= self.every):
+                progress.step, progress.loss = position.step + 1, accelerator.reduce(total, "mean").item()
+                self._save()
+        progress.loss = accelerator.reduce(total, "mean").item()
 
-    `full_batches` pads the last batch, which spares a compiled network another compilation.
-    """
-    indices = np.arange(len(feed)) if indices is None else indices
-    world = accelerator.num_processes
-    order = shard(indices, accelerator.process_index, world, batch_size if full_batches else 1)
-    rows: list[Tensor] = []
-    with progress_bar(title is not None) as bar:
-        task = bar.add_task(title or "", total=len(order))
-        for batch, span in zip(feed.batches(order, batch_size), spans(len(order), batch_size), strict=True):
-            outputs = infer(accelerator, network, batch.images)
-            outputs = measure(outputs, batch) if measure else outputs
-            pieces = outputs if isinstance(outputs, tuple) else (outputs,)
-            # Copied, because an output may be a view that keeps a whole feature map alive.
-            rows = rows or [piece.new_empty(len(order), *piece.shape[1:]) for piece in pieces]
-            for whole, piece in zip(rows, pieces, strict=True):
-                whole[span] = piece
-            bar.advance(task, len(batch.indices))
-    local = tuple(rows) if isinstance(outputs, tuple) else rows[0]
+    def step(self, batch: Batch) -> Tensor:
+        accelerator, stage = self.accelerator, self.stage
+        factor = stage.plan.rate(stage.position.epochs)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * factor
+        torch.compiler.cudagraph_mark_step_begin()
+        with accelerator.accumulate(self.prepared):
+            outputs = self.prepared(batch.images)
+            if stage.coupled and accelerator.num_processes > 1:
+                whole = recursively_apply(lambda rows: gather_rows(accelerator, rows), (outputs, *batch[1:]))
+                outputs, batch = whole[0], Batch(batch.images, *whole[1:])
+            loss = stage.loss(outputs, batch).mean()
+            accelerator.backward(loss)
+            for optimizer in self.optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        return loss.detach()
 
-    def interleave(shares: Tensor) -> Tensor:
-        return shares.unflatten(0, (world, -1)).transpose(0, 1).flatten(0, 1)[: len(indices)]
+    def _end_epoch(self) -> None:
+        stage, progress = self.stage, self.progress
+        self._check_finite()
+        self.learner.eval()
+        if self.accelerator.num_processes > 1:
+            broadcast(list(self.learner.buffers()))  # batch-norm statistics have drifted apart in the last step
+        record = {"epoch": progress.epoch + 1, "loss": progress.loss / stage.position.steps}
+        if stage.score:
+            record["score"] = score = stage.score()
+            if score >= progress.best_score:
+                progress.best_score = score
+                progress.best_weights = {name: value.clone() for name, value in self.learner.state_dict().items()}
+        progress.history.append(record)
+        progress.epoch, progress.step, progress.loss = progress.epoch + 1, 0, 0.0
+        self._announce(record)
+        finished = progress.epoch == stage.plan.epochs.stop
+        if finished and progress.best_weights:
+            self.learner.load_state_dict(progress.best_weights)
+            progress.best_weights = None
+        if self.interruptions.poll(finished or self._unsaved_seconds() >= min(MIN_GAP, self.every), now=True):
+            self._save()
 
-    return recursively_apply(interleave, accelerator.gather(local))
+    def _unsaved_seconds(self) -> float:
+        return time.perf_counter() - self._saved_at
+
+    def _check_finite(self) -> None:
+        size = torch.nn.utils.get_total_norm([weight for weight in self.learner.parameters() if weight.requires_grad])
+        if not math.isfinite(self.progress.loss + size.item()):
+            raise InputError(
+                f"The loss is not finite in epoch {self.progress.epoch + 1} of {self.stage.name}; no checkpoint was "
+                "written from that state. Try a lower --lr."
+            )
+
+    def _save(self) -> None:
+        self._check_finite()
+        accelerator, stage, progress = self.accelerator, self.stage, self.progress
+        progress.seconds += self._unsaved_seconds()
+        content = {
+            **vars(progress),
+            "weights": self.learner.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in stage.plan.optimizers],
+            "scaler": accelerator.scaler.state_dict() if accelerator.scaler else None,
+            "state": stage.state,
+            "random": random_state(accelerator.device),
+        }
+        self._saved_at = time.perf_counter()
+        self.checkpoint.save(content, finished=progress.epoch == stage.plan.epochs.stop)
+        self.interruptions.deliver()
+
+    def _restore(self) -> None:
+        accelerator, stage, content = self.accelerator, self.stage, self.checkpoint.load()
+        if content is None:
+            return
+        try:
+            self.learner.load_state_dict(content["weights"])
+            for optimizer, stored in zip(stage.plan.optimizers, content["optimizers"], strict=True):
+                optimizer.load_state_dict(stored)
+            for name, value in stage.state.items():
+                value.copy_(content["state"][name])
+            self.progress = Progress(**{name: content[name] for name in vars(self.progress)})
+        except (RuntimeError, KeyError, ValueError) as error:
+            folder = self.checkpoint.own.parent
+            raise InputError(f"The checkpoint of {stage.name} does not fit. Delete {folder} to start over.") from error
+        if accelerator.scaler and content["scaler"]:
+            accelerator.scaler.load_state_dict(content["scaler"])
+        set_random_state(accelerator.device, content["random"])
+        if self.progress.epoch < stage.plan.epochs.stop:
+            say(f"Resuming {stage.name} in epoch {self.progress.epoch + 1}, after {self.progress.step} steps.")
+
+    def _announce(self, record: dict[str, Any]) -> None:
+        name, seconds_left = self.stage.name, self.bar.tasks[0].time_remaining
+        values = {key: record[key] for key in ("loss", "score") if key in record}
+        self.accelerator.log({f"{name}/{key}": value for key, value in values.items()}, step=record["epoch"])
+        if not console.is_terminal and (seconds_left or 0) >= 10:  # a log file shows no bar
+            shown = ", ".join(f"{key} {value:.4f}" for key, value in values.items())
+            say(f"{name} epoch {record['epoch']}: {shown}, {seconds_left:.0f} s left")

@@ -8,9 +8,11 @@ FLOOR = 1e-12
 
 
 def noisy_log_probs(logits: Tensor, transition: Tensor) -> Tensor:
-    """logits [B, C], T [C, C] -> log(softmax(logits) T) [B, C]. With T floored, the product cannot underflow."""
+    """logits [B, C], T [C, C] or one per image [B, C, C] -> log(softmax(logits) T) [B, C], which cannot underflow."""
     with torch.autocast(logits.device.type, enabled=False):
-        return (logits.float().softmax(1) @ transition.float().clamp_min(FLOOR)).log()
+        probs, transition = logits.float().softmax(1), transition.float()
+        noisy_probs = probs @ transition if transition.dim() == 2 else (probs[:, None] @ transition)[:, 0]
+        return (noisy_probs + FLOOR).log()
 
 
 def forward_loss(logits: Tensor, transition: Tensor, labels: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import timm
 import torch
 from timm.models import PretrainedCfg, load_model_config_from_hf, parse_model_name, save_for_hf
@@ -63,7 +64,6 @@ def save_model(model: Any, folder: Path, classes: Sequence[str], image_size: int
     """Weights, class names and preprocessing, in timm's own format."""
     preprocessing = {
         "input_size": (model.pretrained_cfg["input_size"][0], image_size, image_size),
-        "interpolation": "bilinear",
         "crop_mode": "squash",
         # timm takes floor(size / crop_pct), which must not round down to one pixel less.
         "crop_pct": 1.0 if stored_side == image_size else image_size / (stored_side + 0.01),
@@ -73,7 +73,16 @@ def save_model(model: Any, folder: Path, classes: Sequence[str], image_size: int
 
 
 def open_model(folder: Path) -> Any:
-    return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    """Only from safetensors, and with no argument that could name another file: the folder may be anyone's."""
+    try:
+        card, name, arguments = load_model_config_from_path(folder)
+        if not timm.is_model(name) or ":" in name or {"checkpoint_path", "pretrained_cfg_overlay"} & set(arguments):
+            raise ValueError("its config.json names something other than a timm architecture")
+        model = timm.create_model(f"local-dir:{folder}", pretrained=False, num_classes=card["num_classes"])
+        model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(f"Cannot open the model in {folder}: {_first_line(error)}") from error
+    return model.eval()
 
 
 def _first_line(error: Exception) -> str:

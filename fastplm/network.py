@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cpu_tuning import speed_up_small_maps
@@ -26,6 +27,8 @@ def _backbone(model: Any, images: Tensor) -> Tensor:
 @cache
 def _compiled_backbone(mode: str) -> Callable[[Any, Tensor], Tensor]:
     """The model is an argument, so every stage's copy of an architecture shares one compilation."""
+    # Each batch size, with and without gradient or training mode, is a compilation; past the limit none is used.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
     return torch.compile(_backbone, mode=mode, dynamic=False)
 
 
@@ -53,6 +56,29 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model.forward_head(self.maps(images))
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.model.forward_head(self.maps(images), pre_logits=True).flatten(1)
+
+    def classify(self, features: Tensor) -> Tensor:
+        head: Any = self.head
+        return F.linear(features, head.weight.flatten(1), head.bias)
+
+    @property
+    def width(self) -> int:
+        return self.linear_head()[0].shape[1]
+
+    def fix(self) -> Self:
+        """No more learning, batch-norm statistics included."""
+        self.frozen = True
+        return self.requires_grad_(False).eval()
+
+    def reset_head(self, outputs: int, zero: bool = False) -> None:
+        device = self.linear_head()[0].device
+        self.model.reset_classifier(outputs)
+        self.to(device).train(self.training)
+        for values in self.linear_head() if zero else ():
+            values.zero_()
 
     def linear_head(self) -> tuple[Tensor, Tensor]:
         """The last layer's weight [C, D] and bias [C], also if it is a 1x1 convolution."""

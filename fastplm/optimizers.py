@@ -13,34 +13,38 @@ WARM_UP = 0.1
 
 
 class Plan(NamedTuple):
-    optimizer: torch.optim.Optimizer
+    optimizers: tuple[torch.optim.Optimizer, ...]
     rate: Callable[[float], float]
+    """The factor on every optimizer's rate, by position in epochs."""
     epochs: range
     batch_size: int
 
+    def plus(self, optimizer: torch.optim.Optimizer) -> "Plan":
+        return self._replace(optimizers=(*self.optimizers, optimizer))
 
-def published_plan(settings: Settings, *groups: Iterable[nn.Parameter]) -> Plan:
-    """SGD with momentum, and a rate that changes once an epoch."""
-    optimizer = torch.optim.SGD(
-        [{"params": list(group)} for group in groups],
-        settings.lr,
-        momentum=0.9,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
-    drops = [max(1, round(share * settings.epochs)) for share in settings.milestones]
+    def split(self, first: int) -> tuple["Plan", "Plan"]:
+        """Two stages along one curve, of which the second has at least one epoch."""
+        first = min(first, len(self.epochs) - 1)
+        return self._replace(epochs=self.epochs[:first]), self._replace(epochs=self.epochs[first:])
+
+
+def published_plan(settings: Settings, groups: Iterable[Iterable[nn.Parameter]], lr: float, epochs: int) -> Plan:
+    """SGD with momentum, and a rate that changes once an epoch. Fused SGD starts a group's momenta all at once."""
+    parameters = [{"params": list(group)} for group in groups]
+    optimizer = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=settings.weight_decay, fused=True)
+    drops = [max(1, round(share * epochs)) for share in settings.milestones]
 
     def rate(position: float) -> float:
         if drops:
             return settings.milestone_factor ** sum(int(position) >= drop for drop in drops)
-        return (1 + math.cos(math.pi * int(position) / settings.epochs)) / 2
+        return (1 + math.cos(math.pi * int(position) / epochs)) / 2
 
-    return Plan(optimizer, rate, range(settings.epochs), settings.batch_size)
+    return Plan((optimizer,), rate, range(epochs), settings.batch_size)
 
 
-def fast_plan(module: nn.Module, lr: float, weight_decay: float, epochs: int, batch_size: int) -> Plan:
+def fast_plan(weights: Iterable[nn.Parameter], lr: float, weight_decay: float, epochs: int, batch_size: int) -> Plan:
     """AdamW, with a rate that rises for a tenth of the stage and then falls to zero."""
-    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    parameters = [parameter for parameter in weights if parameter.requires_grad]
     groups = [
         {"params": [parameter for parameter in parameters if parameter.dim() > 1], "weight_decay": weight_decay},
         {"params": [parameter for parameter in parameters if parameter.dim() <= 1], "weight_decay": 0.0},
@@ -50,4 +54,4 @@ def fast_plan(module: nn.Module, lr: float, weight_decay: float, epochs: int, ba
     def rate(position: float) -> float:
         return min(position / epochs / WARM_UP, (1 - position / epochs) / (1 - WARM_UP))
 
-    return Plan(optimizer, rate, range(epochs), batch_size)
+    return Plan((optimizer,), rate, range(epochs), batch_size)

@@ -1,7 +1,7 @@
 """Estimate each image's true class, and T, from fixed features, without letting its own label vote.
 
-Ridge regression has leave-one-out scores in closed form. Each round turns them into probabilities, counts those
-against the given labels for T, and takes the next round's targets from Bayes' rule.
+Each round turns ridge regression's leave-one-out scores into probabilities, counts those against the given labels for
+T, and takes the next round's targets from Bayes' rule.
 """
 
 import math
@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .transition import true_class_posterior
+from .audit import Verdict, judge, too_rare
+from .ridge import Beliefs, Fit, Ridge, Rows
+from .transition import count_pairs, label_chances, true_class_posterior
 
 ROUNDS = 4
 SHARPNESS = 2
@@ -20,99 +22,105 @@ PRIOR_IMAGES = 20
 CONFIDENT_SHARE = 0.4
 HARD_IMAGE_ALLOWANCE = 3
 """People mislabel hard images more often: all images may be up to this many times as noisy as the confident ones."""
-TUNING_IMAGES = 10_000
-"""The penalty and the temperature are chosen on at most about this many images."""
 
 
 class Estimate(NamedTuple):
-    probs: Tensor
-    """[N, C]: p(true class | image), from the other images' labels."""
+    probs: Beliefs
+    """p(true class | image), from the other images' labels."""
     transition: Tensor
-    posterior: Tensor
-    """[N, C]: p(true class | image, its label)."""
-    targets: Tensor
-    """The posterior, sharpened."""
+    verdict: Verdict
+    targets: Beliefs
+    """p(true class | image, its label), sharpened."""
     weight: Tensor
     bias: Tensor
     """A linear head [C, D], [C] on the features that gives about `probs`."""
 
 
-class Ridge:
-    """Regression from one set of features to any targets [N, C], each at the penalty that predicts it best."""
-
-    def __init__(self, features: Tensor) -> None:
-        self.mean = features.mean(0)
-        centred = features - self.mean
-        spread, axes = torch.linalg.eigh((centred.T @ centred).cpu().double())
-        self.axes, self.rotated = axes.to(features), centred @ axes.to(features)
-        penalties = spread.mean().clamp_min(1e-6) * 4.0 ** torch.arange(-4, 4)
-        self.shrinkage = (1 / (spread.clamp_min(0) + penalties[:, None])).to(features)
-        self.leverage = self.shrinkage @ self.rotated.square().T + 1 / len(features)
-        self.tuning = slice(None, None, max(1, len(features) // TUNING_IMAGES))
-
-    def fit(self, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Leave-one-out scores [N, C], and the weight [C, D] and bias [C] fitted to all images."""
-        moments, average = self.rotated.T @ targets, targets.mean(0)
-
-        def left_out(penalty: int, rows: slice) -> Tensor:
-            fitted = self.rotated[rows] @ (self.shrinkage[penalty, :, None] * moments) + average
-            leverage = self.leverage[penalty, rows, None]
-            return (fitted - leverage * targets[rows]) / (1 - leverage).clamp_min(1e-3)
-
-        errors = [F.mse_loss(left_out(k, self.tuning), targets[self.tuning]) for k in range(len(self.shrinkage))]
-        best = int(torch.stack(errors).argmin())
-        weight = (self.axes @ (self.shrinkage[best, :, None] * moments)).T
-        return left_out(best, slice(None)), weight, average - weight @ self.mean
-
-
-def estimate_noise(features: Tensor, labels: Tensor, classes: int) -> Estimate:
-    ridge, targets = Ridge(features), F.one_hot(labels, classes).float()
+def estimate_noise(features: Tensor, labels: Tensor, classes: int, transition: Tensor | None = None) -> Estimate:
+    """features [N, D], labels [N]. A given `transition` is used as it is."""
+    ridge, targets, rare = Ridge(features), Beliefs.certain(labels, classes), too_rare(labels)
+    verdict, probs = (
+        Verdict(labels.clone(), features.new_empty(len(labels))),
+        Beliefs.empty(len(labels), classes, labels.device),
+    )
     for _ in range(ROUNDS):
-        scores, weight, bias = ridge.fit(targets)
-        floor, unit = _class_scales(scores, targets)
-        scores = (scores - floor) / unit
-        transition, chances = _count_noise(scores, labels)
-        sharpness = _inverse_temperature(scores[ridge.tuning], chances[ridge.tuning])
-        probs = (scores * sharpness).softmax(1)
-        posterior = true_class_posterior(probs, chances, labels)
-        targets = F.normalize(posterior**SHARPNESS, p=1)
-    gain = sharpness / unit
-    return Estimate(probs, transition, posterior, targets, weight * gain[:, None], (bias - floor) * gain)
+        scores = _Scores(ridge.fit(targets))
+        noise = _CountedNoise(scores, labels) if transition is None else _GivenNoise(transition, labels)
+        sample = ridge.sample(classes)
+        sharpness = _inverse_temperature(scores[sample], noise.chances(sample))
+        targets = Beliefs.empty(len(labels), classes, labels.device)
+        for rows in scores.pieces:
+            own = (scores[rows] * sharpness).softmax(1)
+            posterior = true_class_posterior(own, noise.chances(rows))
+            posterior[rare[rows]] = F.one_hot(labels[rows][rare[rows]], classes).to(posterior)
+            verdict.predicted[rows], verdict.p_label[rows] = judge(posterior, labels[rows])
+            probs.set(rows, own)
+            targets.set(rows, posterior**SHARPNESS)
+    (weight, bias), gain = scores.fit.head(), sharpness / scores.unit
+    return Estimate(probs, noise.transition(), verdict, targets, weight * gain[:, None], (bias - scores.floor) * gain)
 
 
-def _count_noise(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """T [C, C]; and for each image, its label's column of a T that was counted without it [N, C].
-
-    Counting votes anchors T: left to the likelihood, it drifts until rare classes are swallowed. But a vote against
-    a label may be the model's own error. Confident votes seldom are, so they decide what share is believed.
-    """
-    count, classes = scores.shape
-    identity = torch.eye(classes, device=scores.device)
-    top, ranked = scores.topk(2, 1)
-    votes = ranked[:, 0]
-    against = (votes != labels).float()
-    confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
-    # The half counts keep some doubt, so that even a clean set's labels are ranked.
-    rate, confident_rate = (against.sum() + 0.5) / (count + 1), (confident.sum() + 0.5) / (len(confident) + 1)
-    believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1)
-
-    counts = PRIOR_IMAGES * torch.where(identity.bool(), 1 - rate, rate / (classes - 1))
-    counts = counts.index_put((votes, labels), torch.ones_like(against), accumulate=True)
-    own_vote = identity[votes]
-    chances = (counts.T[labels] - own_vote).clamp_min(1e-9) / (counts.sum(1) - own_vote)
-    return identity.lerp(F.normalize(counts, p=1), believed), identity[labels].lerp(chances, believed)
-
-
-def _class_scales(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each class's mean score among other classes' images, and a unit for its scores.
+class _Scores:
+    """Leave-one-out scores, less each class's mean among other classes' images, and in a unit for each class.
 
     Ridge shrinks a rare class's scores most. Undoing all of that would blow up its noise, so the unit goes halfway.
     """
-    members = targets.sum(0)
-    inside = (scores * targets).sum(0) / members.clamp_min(1e-6)
-    outside = (scores * (1 - targets)).sum(0) / (len(targets) - members).clamp_min(1e-6)
-    gap = (inside - outside).clamp_min(0.02)
-    return outside, (gap * gap.mean()).sqrt()
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.pieces, count = fit, fit.ridge.pieces(fit.targets.classes), len(fit.ridge.features)
+        inside, overall, members = torch.zeros_like(fit.average), torch.zeros_like(fit.average), fit.average * count
+        for rows in self.pieces:
+            scores = fit.left_out(rows)
+            inside += (scores * fit.targets.dense(rows)).sum(0)
+            overall += scores.sum(0)
+        self.floor = (overall - inside) / (count - members).clamp_min(1e-6)
+        gap = (inside / members.clamp_min(1e-6) - self.floor).clamp_min(0.02)
+        self.unit = (gap * gap.mean()).sqrt()
+
+    def __getitem__(self, rows: Rows) -> Tensor:
+        return self.fit.left_out(rows).sub_(self.floor).div_(self.unit)
+
+
+class _GivenNoise(NamedTuple):
+    matrix: Tensor
+    labels: Tensor
+
+    def transition(self) -> Tensor:
+        return self.matrix
+
+    def chances(self, rows: Rows) -> Tensor:
+        return label_chances(self.matrix, self.labels[rows])
+
+
+class _CountedNoise:
+    """Counting votes anchors T: left to the likelihood, it drifts until rare classes are swallowed. But a vote against
+    a label may be the model's own error. Confident votes seldom are, so they decide what share is believed."""
+
+    def __init__(self, scores: _Scores, labels: Tensor) -> None:
+        count, classes = len(labels), len(scores.unit)
+        top, ranked = map(torch.cat, zip(*(scores[rows].topk(2, 1) for rows in scores.pieces), strict=True))
+        self.votes, self.labels = ranked[:, 0], labels
+        against = (self.votes != labels).float()
+        confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
+        # The half counts keep some doubt, so that even a clean set's labels are ranked.
+        rate, confident_rate = (against.sum() + 0.5) / (count + 1), (confident.sum() + 0.5) / (len(confident) + 1)
+        self.believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1)
+        self.counts = count_pairs(self.votes, labels, classes).add_(PRIOR_IMAGES * rate / (classes - 1))
+        self.counts.diagonal().add_(PRIOR_IMAGES * (1 - rate - rate / (classes - 1)))
+        self.sizes = self.counts.sum(1)
+
+    def transition(self) -> Tensor:
+        transition = self.counts * (self.believed / self.sizes[:, None])
+        transition.diagonal().add_(1 - self.believed)
+        return transition
+
+    def chances(self, rows: Rows) -> Tensor:
+        """For each image, its label's column of a T that was counted without it [B, C]."""
+        own_label, own_vote = (
+            Beliefs.certain(values, len(self.sizes)).dense(rows) for values in (self.labels, self.votes)
+        )
+        chances = (label_chances(self.counts, self.labels[rows]) - own_vote).clamp_min(1e-9) / (self.sizes - own_vote)
+        return own_label.lerp(chances, self.believed)
 
 
 def _inverse_temperature(scores: Tensor, chances: Tensor) -> float:

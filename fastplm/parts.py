@@ -16,14 +16,18 @@ def label_parts(labeler: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
     return torch.stack([labeler(part).argmax(1) for part in parts], 1)
 
 
-def pool_parts(model: Any, maps: Tensor, part_ratio: float) -> Tensor:
-    """A timm model's feature map, in any of its layouts -> means over the whole and over five parts [B, 6, D]."""
+def as_grid(model: Any, maps: Tensor) -> Tensor:
+    """A timm model's feature map, in any of its layouts -> [B, H, W, D]."""
     if maps.dim() == 3:
         tokens = maps[:, getattr(model, "num_prefix_tokens", 0) :]
         side = math.isqrt(tokens.shape[1])
-        grid = tokens[:, -side * side :].unflatten(1, (side, side))
-    else:
-        grid = maps if getattr(model, "output_fmt", "NCHW") == "NHWC" else maps.permute(0, 2, 3, 1)
+        return tokens[:, -side * side :].unflatten(1, (side, side))
+    return maps if getattr(model, "output_fmt", "NCHW") == "NHWC" else maps.permute(0, 2, 3, 1)
+
+
+def pool_parts(model: Any, maps: Tensor, part_ratio: float) -> Tensor:
+    """A feature map's means over the whole and over five parts [B, 6, D]."""
+    grid = as_grid(model, maps)
     side = grid.shape[1]
     part = max(1, int(part_ratio * side))
     squares = [grid[:, top : top + part, left : left + part] for top, left in five_corners(side, part).tolist()]

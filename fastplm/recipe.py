@@ -1,11 +1,10 @@
 """A recipe: a public data set with the paper's settings for it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .loaders.errors import InputError
+from .loaders.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from .run import Run
@@ -15,33 +14,42 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    """`fastplm.sources.public` has `read_NAME`, and `download_NAME` if anyone may have the data."""
+    """A key of `fastplm.sources.public.READERS`."""
     settings: dict[str, Any]
     """For both schedules."""
     paper: dict[str, Any]
     """For the paper schedule; the fast one chooses its own."""
+    labels: tuple[str, ...] = ()
+    """Other sets of training labels that the reader knows."""
+    under_instance_noise: dict[str, Any] = field(default_factory=dict)
 
-    def read(self, data: str | Path | None = None) -> "Splits":
-        from .sources import public
+    def read(self, data: str | Path | None = None, labels: str | None = None) -> "Splits":
+        from .sources.public import DOWNLOADS, READERS, download
 
-        root = Path("data", self.name) if data is None else Path(data)
-        reader: Callable[[Path], Splits] = getattr(public, f"read_{self.name}")
+        if labels is not None:
+            check_choice(f"labels of {self.name}", labels, self.labels or ["(it has only its own)"])
+        root, chosen = Path("data", self.name) if data is None else Path(data), [labels] if labels else []
         try:
-            return reader(root)
+            return READERS[self.name](root, *chosen)
         except InputError:
-            if data is not None or not hasattr(public, f"download_{self.name}"):
+            if data is not None or self.name not in DOWNLOADS:
                 raise
-        getattr(public, f"download_{self.name}")(root)
-        return reader(root)
+        download(self.name, root)
+        return READERS[self.name](root, *chosen)
 
-    def train(self, data: str | Path | None = None, out: str | Path | None = None, **options: Any) -> "Run":
-        published = self.paper if options.setdefault("schedule", "paper") == "paper" else {}
-        splits = self.read(data)
+    def options(self, **given: Any) -> dict[str, Any]:
+        """Everything that `fastplm.train` needs beside the data."""
+        published = self.paper if given.setdefault("schedule", "paper") == "paper" else {}
+        by_noise = self.under_instance_noise if (given.get("noise") or "").startswith("idn") else {}
+        return {"freeze": False, **self.settings, **published, **by_noise, **given}
+
+    def train(
+        self, data: str | Path | None = None, out: str | Path | None = None, labels: str | None = None, **options: Any
+    ) -> "Run":
+        splits = self.read(data, labels)
         from .training import train
 
-        return train(
-            splits, out or Path("runs", self.name), **{"freeze": False, **self.settings, **published, **options}
-        )
+        return train(splits, out or Path("runs", self.name), **self.options(**options))
 
     def main(self) -> None:
         from .cli import run_recipe

@@ -3,6 +3,7 @@
 import csv
 import json
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet
 
 from .config import Config
 from .loaders.errors import InputError
-from .run_folder import METRICS, read_config
+from .run_folder import MAPS, METRICS, read_config
 from .sources import read_samples
 
 
@@ -23,7 +24,7 @@ class Run:
         if config is None:
             raise InputError(f"{folder} is not a run folder: it has no config.json from fastplm.")
         if not (self.folder / METRICS).exists():
-            raise InputError(f"The run in {folder} did not finish. Give its training command again.")
+            raise InputError(f"The run in {folder} did not finish. Give its training command again to resume it.")
         self.config: dict[str, Any] = config
         self.metrics: dict[str, Any] = json.loads((self.folder / METRICS).read_text(encoding="utf-8"))
         self.classes: list[str] = self.metrics["classes"]
@@ -36,7 +37,7 @@ class Run:
     @cached_property
     def transition(self) -> np.ndarray:
         with open(self.folder / "transition.csv", encoding="utf-8", newline="") as file:
-            return np.array([row[1:] for row in csv.reader(file)][1:], dtype=float)
+            return np.array([np.array(row[1:], dtype=float) for row in islice(csv.reader(file), 1, None)])
 
     @cached_property
     def model(self) -> Any:
@@ -60,6 +61,12 @@ class Run:
         from .export import export_onnx
 
         return export_onnx(self.model, Path(path), self.classes)
+
+    def draw_maps(self, path: str | Path) -> None:
+        """The activation maps of the most suspect images, in any format that matplotlib writes."""
+        from .map_figure import draw_maps
+
+        draw_maps(self.folder / MAPS, self.classes, Path(path))
 
     def summary(self) -> str:
         metrics = self.metrics

@@ -9,7 +9,7 @@ from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
 
 _CIFAR = {"input_size": (3, 32, 32), "mean": (0.4914, 0.4822, 0.4465), "std": (0.247, 0.2435, 0.2616)}
-_COMMON = {"num_classes": 10, "crop_pct": 1.0, "first_conv": "conv1", "classifier": "fc"}
+_COMMON = {"num_classes": 10, "crop_pct": 1.0, "interpolation": "bilinear", "first_conv": "conv1", "classifier": "fc"}
 default_cfgs = generate_default_cfgs(
     {
         "lenet5": {"input_size": (1, 28, 28), "mean": (0.1307,), "std": (0.3081,), "fixed_input_size": True, **_COMMON},

@@ -2,8 +2,9 @@
 
 import os
 import time
-from contextlib import nullcontext
-from dataclasses import asdict, fields
+from contextlib import ExitStack
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +13,27 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 
 from . import run_folder
-from .audit import Audit, audit_labels, f1_score
+from .checkpoints import Checkpoints
 from .config import Config
-from .data import Data, check_classes, prepare
+from .data import Data, check_size, prepare
 from .defaults import Settings, resolve
 from .job import Job, Outcome
 from .loaders.backends import check_loader
-from .loaders.errors import check_choice
+from .loaders.errors import InputError, check_choice
 from .loaders.progress import say
-from .methods import find_method
-from .models import save_model
-from .report import write_report
+from .methods import METHODS, Trait
+from .methods.frozen import train_heads
+from .results import evaluate, write_results
 from .run import Run
-from .runtime import precision_name, start_accelerator
+from .runtime import on_every_process, on_main, precision_name, start_accelerator
 from .sources import read_splits
-from .spreadsheet import write_csv
-from .transition import true_class_posterior
 
 
 def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **options: Any) -> Run:
     """Train on `data` and write the run folder `out`. `options` are the fields of `fastplm.config.Config`.
 
     Each of `data`, `val` and `test` is a folder, a table, tar shards, a data frame or a pair (images, labels).
+    An unfinished run in `out` goes on from its last checkpoint.
     """
     for name in options:
         check_choice("option", name, [field.name for field in fields(Config)])
@@ -42,37 +42,55 @@ def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **op
     run_folder.check_writable(folder)
     start = time.perf_counter()
     splits = read_splits(data, val, test, config)
-    check_classes(set(splits.train.labels))
+    classes = len(splits.train.classes or set(splits.train.labels))
+    check_size(splits.train.labels, config)
     accelerator = start_accelerator(config.precision, config.accumulate, config.log_with, folder)
-    settings = resolve(config, len(splits.train), gpu=accelerator.device.type == "cuda")
+    settings = resolve(config, len(splits.train), gpu=accelerator.device.type == "cuda", classes=classes)
     prepared = prepare(splits, settings, accelerator.device)
+    del splits
+    if len(set(on_every_process(accelerator, prepared.digest))) > 1:
+        raise InputError(
+            "The processes found different data. Give every machine the same files, and the same --storage."
+        )
 
-    chosen = {**asdict(settings), "loader": prepared.train.loader.name, "precision": precision_name(accelerator)}
+    chosen = {**vars(settings), "loader": prepared.train.loader.name, "precision": precision_name(accelerator)}
     origin = str(Path(data).expanduser().absolute()) if isinstance(data, str | os.PathLike) else None
-    record = run_folder.make_config(chosen, origin, prepared.fingerprint)
-    with run_folder.claim(folder) if accelerator.is_main_process else nullcontext():
-        if run_folder.is_finished(folder, record):
+    record = run_folder.make_config(chosen, origin, prepared)
+    with ExitStack() as lock:
+
+        def begin() -> bool:
+            lock.enter_context(run_folder.claim(folder))
+            return run_folder.begin(folder, record)
+
+        if on_main(accelerator, begin):
+            _run(folder, settings, record, prepared, accelerator, time.perf_counter() - start)
+        else:
             say(f"{folder} already holds this run, finished.")
-            return Run(folder)
-        if accelerator.is_main_process:
-            run_folder.write_json(folder / run_folder.CONFIG, record)
-        _announce(record, prepared, accelerator)
-        accelerator.init_trackers("logs")
-        job = Job(settings, accelerator, len(prepared.classes), prepared.train, prepared.val)
-        job.seconds["data"] = time.perf_counter() - start
-        set_seed(settings.seed)
-        outcome = find_method(settings.method, settings.schedule)(job)
-        with job.timed("evaluation"):
-            audit, metrics = _evaluate(job, outcome, prepared)
-        if accelerator.is_main_process:
-            with job.timed("writing"):
-                _write_results(folder, settings, prepared, outcome, audit)
-                write_report(folder / "report.html", record, metrics, prepared, audit, outcome.part_labels)
-            run_folder.write_json(folder / run_folder.METRICS, metrics)
-    for tracker in accelerator.trackers:
-        tracker.finish()
-    accelerator.wait_for_everyone()
     return Run(folder)
+
+
+def _run(
+    folder: Path, settings: Settings, record: dict[str, Any], data: Data, accelerator: Accelerator, seconds: float
+) -> None:
+    _announce(record, data, accelerator)
+    accelerator.init_trackers("logs")
+    reuse_dir = settings.reuse_dir and Path(settings.reuse_dir).expanduser()
+    checkpoints = Checkpoints(accelerator, folder / run_folder.CHECKPOINTS, reuse_dir, run_folder.common_part(record))
+    job = Job(settings, accelerator, checkpoints, len(data.classes), data.train, data.val, data.given_transition)
+    job.seconds["data"] = seconds
+    set_seed(settings.seed)
+    try:
+        outcome = _train(job)
+        audit, metrics = evaluate(job, outcome, data)
+        on_main(accelerator, partial(write_results, folder, record, job, outcome, data, audit, metrics))
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
+
+
+def _train(job: Job) -> Outcome:
+    settings, method = job.settings, METHODS[job.settings.method].load()
+    return train_heads(job, method) if settings.on_features and Trait.SHORTCUT not in settings.traits else method(job)
 
 
 def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> None:
@@ -84,41 +102,3 @@ def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> N
         f"{accelerator.num_processes} x {accelerator.device.type}, {torch.get_num_threads()} threads, "
         f"{record['precision']}, {'compiled' if record['compile'] else 'not compiled'}."
     )
-
-
-def _evaluate(job: Job, outcome: Outcome, data: Data) -> tuple[Audit, dict[str, Any]]:
-    network, posterior = outcome.network.eval(), outcome.posterior
-    if posterior is None:
-        posterior = job.scan(network, job.images, title="scoring labels").softmax(1)
-        if outcome.transition is not None:
-            posterior = true_class_posterior(posterior, outcome.transition.T[job.labels], job.labels)
-    audit = audit_labels(posterior, outcome.transition, job.labels)
-    metrics: dict[str, Any] = {}
-    for name, split in (("test", data.test), ("val", data.val)):
-        if split:
-            right = job.scan(
-                network, job.plain(split), measure=lambda z, batch: z.argmax(1) == batch.labels, title=name
-            )
-            metrics[f"{name}_accuracy"] = int(right.sum()) / len(right)
-    if data.true_labels is not None:
-        wrong = data.true_labels != data.train.labels
-        metrics |= {"planted_noise_rate": float(wrong.mean()), "suspect_f1": f1_score(audit.suspect, wrong)}
-    return audit, metrics | {
-        "estimated_noise_rate": audit.noise_rate,
-        "images": len(audit.suspect),
-        "suspects": int(audit.suspect.sum()),
-        "skipped": len(data.skipped),
-        "classes": data.classes,
-        "seconds": job.seconds,
-        "history": job.history,
-    }
-
-
-def _write_results(folder: Path, settings: Settings, data: Data, outcome: Outcome, audit: Audit) -> None:
-    save_model(outcome.network.model, folder / "model", data.classes, settings.image_size, settings.stored_side)
-    labels = audit.table(data.train.paths, data.train.labels, data.classes)
-    for name in ("labels.csv", "labels.parquet"):
-        run_folder.write_table(folder / name, labels)
-    write_csv(folder / "skipped.csv", ["path", "reason"], data.skipped)
-    rows = ([name, *row.tolist()] for name, row in zip(data.classes, audit.transition, strict=True))
-    write_csv(folder / "transition.csv", ["true class", *data.classes], rows)

@@ -2,13 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 OUTLIER_PERCENTILE = 0.97
 FILTER_FROM_SHARE = 0.05
-TOO_FEW_TO_JUDGE = 5  # images
 
 
 def from_anchors(probs: Tensor, labels: Tensor, anchors: int = 10, drop_outliers: bool = True) -> Tensor:
@@ -32,20 +31,42 @@ def from_anchors(probs: Tensor, labels: Tensor, anchors: int = 10, drop_outliers
     return transition
 
 
-def from_counts(true_probs: Tensor, labels: Tensor) -> Tensor:
-    """Beliefs about the true class [N, C], counted against labels [N] -> T [C, C]. An unseen class keeps its label."""
-    classes = true_probs.shape[1]
-    counts = true_probs.new_zeros(classes, classes).index_add_(0, labels, true_probs).T
-    counts = counts + 1e-6 * torch.eye(classes, device=counts.device)
-    return counts / counts.sum(1, keepdim=True)
+def count_pairs(true_classes: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """[C, C]: how many images of each supposed true class have each label."""
+    counts = torch.zeros(classes, classes, device=labels.device)
+    return counts.index_put_((true_classes, labels), counts.new_ones(()), accumulate=True)
 
 
-def true_class_posterior(probs: Tensor, chances: Tensor, labels: Tensor) -> Tensor:
-    """Bayes' rule: p(true | image) [N, C] and p(label | true) [N, C], which is `T.T[labels]` -> p(true | both).
+def from_counts(true_classes: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Supposed true classes [N], counted against labels [N] -> T [C, C]. An unseen class keeps its label."""
+    counts = count_pairs(true_classes, labels, classes)
+    counts.diagonal().add_(counts.sum(1) == 0)
+    return counts.div_(counts.sum(1, keepdim=True))
 
-    A class with only a few images cannot be learned well enough to dispute them, so their labels stand.
-    """
+
+def from_dual_t(probs: Tensor, labels: Tensor, anchors: int = 1, drop_outliers: bool = True) -> Tensor:
+    """From true class to predicted class by anchors, and from there to label by counting (Yao et al., NeurIPS 2020)."""
+    return from_anchors(probs, labels, anchors, drop_outliers) @ from_counts(probs.argmax(1), labels, probs.shape[1])
+
+
+def is_pair_like(transition: Tensor) -> bool:
+    """Whether, on average, over half of a class's wrong labels name one other class."""
+    wrong = transition.clone().fill_diagonal_(0)
+    return bool((wrong.amax(1) / wrong.sum(1)).nanmean() > 0.5)
+
+
+def matrix_error(estimate: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.abs(estimate - truth).sum(dtype=np.float64) / truth.sum(dtype=np.float64))
+
+
+def label_chances(transition: Tensor, labels: Tensor) -> Tensor:
+    """T [C, C] or one per image [B, C, C], labels [B] -> p(label | each true class) [B, C]."""
+    if transition.dim() == 2:
+        return transition.index_select(1, labels).T
+    return transition.take_along_dim(labels[:, None, None], 2)[:, :, 0]
+
+
+def true_class_posterior(probs: Tensor, chances: Tensor) -> Tensor:
+    """Bayes' rule: p(true | image) [B, C] and p(label | true) [B, C] -> p(true | both)."""
     joint = probs.clamp_min(1e-20) * chances.clamp_min(1e-12)
-    rare = torch.bincount(labels)[labels] <= TOO_FEW_TO_JUDGE
-    joint[rare] = F.one_hot(labels[rare], joint.shape[1]).to(joint)
     return joint / joint.sum(1, keepdim=True)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .backends import create_loader
     from .base import Batch, Loader
     from .decode import TarMember
-    from .geometry import CenterCrop, FiveCrop, RandomCrop
+    from .geometry import CenterCrop, FiveCrop, RandomCrop, RandomParts
     from .pack import Pack
     from .packing import build_pack
     from .sampler import Sampler
@@ -20,6 +20,7 @@ _HOMES = {
     "Loader": "base",
     "Pack": "pack",
     "RandomCrop": "geometry",
+    "RandomParts": "geometry",
     "Sampler": "sampler",
     "TarMember": "decode",
     "build_pack": "packing",
@@ -32,6 +33,7 @@ __all__ = [
     "Loader",
     "Pack",
     "RandomCrop",
+    "RandomParts",
     "Sampler",
     "TarMember",
     "build_pack",

@@ -46,17 +46,23 @@ class Loader(ABC):
             # The decoders need every core, and torch's OpenMP threads would spin on them between batches.
             self._limit_threads = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
 
-    def batches(self, order: ArrayLike, view: View, batch_size: int, seed: int | Sequence[int] = 0) -> Iterator[Batch]:
-        """One pass over the images in `order`. The last batch may be short, and a batch is the caller's to keep."""
+    def batches(
+        self, order: ArrayLike, view: View, batch_size: int, seed: int | Sequence[int] = 0, skip: int = 0
+    ) -> Iterator[Batch]:
+        """One pass over the images in `order`. The last batch may be short, and a batch is the caller's to keep.
+
+        The first `skip` batches are left out without being read; the others are as they would have been.
+        """
         rows = np.ascontiguousarray(order, dtype=np.int64)
         usable = np.isin(rows, self.pack.usable, kind="table")
         if not usable.all():  # FFCV would crash on it, and the others would train on a black square
             raise InputError(f"Index {rows[~usable][0]} is outside the pack or was skipped. Draw from pack.usable.")
         if batch_size < 1:
             raise InputError("The batch size must be at least 1.")
+        boxes = view.boxes(len(rows), self.pack.side, np.random.default_rng(seed))
+        rows, boxes = rows[skip * batch_size :], boxes[skip * batch_size :]
         if len(rows) == 0:
             return
-        boxes = view.boxes(len(rows), self.pack.side, np.random.default_rng(seed))
         per_image = boxes.corners.shape[1]
         indices, labels = upload(rows, self.device), upload(self.labels[rows], self.device)
         with closing(self._crops(rows, boxes, batch_size)) as all_crops:

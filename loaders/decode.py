@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo
 BACKGROUND = "white"
+INTERPOLATIONS = [kind.name.lower() for kind in Image.Resampling]
 
 pillow_heif.register_heif_opener()
 Image.init()
@@ -34,17 +35,17 @@ class TarMember(NamedTuple):
 ImageSource = str | os.PathLike[str] | TarMember | np.ndarray | Image.Image
 
 
-def load_square(source: ImageSource, side: int, channels: int) -> np.ndarray:
+def load_square(source: ImageSource, side: int, channels: int, interpolation: str = "bilinear") -> np.ndarray:
     """The whole picture, squeezed to uint8 [side, side, channels]."""
     if isinstance(source, np.ndarray):
         source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
     if isinstance(source, Image.Image):
-        return _square(source.copy(), side, channels)
+        return _square(source.copy(), side, channels, interpolation)
     with Image.open(io.BytesIO(source.read()) if isinstance(source, TarMember) else source, formats=FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         image.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a reduced scale
-        return _square(image, side, channels)
+        return _square(image, side, channels, interpolation)
 
 
 def explain(error: Exception, source: ImageSource) -> str:
@@ -61,7 +62,7 @@ def explain(error: Exception, source: ImageSource) -> str:
     return "truncated image" if "truncated" in str(error).lower() else f"damaged image: {error}"
 
 
-def _square(image: Image.Image, side: int, channels: int) -> np.ndarray:
+def _square(image: Image.Image, side: int, channels: int, interpolation: str) -> np.ndarray:
     _rescale_colour_key(image)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
@@ -70,7 +71,7 @@ def _square(image: Image.Image, side: int, channels: int) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    image = image.resize((side, side), Image.Resampling.BILINEAR)
+    image = image.resize((side, side), Image.Resampling[interpolation.upper()])
     return np.asarray(image.convert("L") if channels == 1 else image).reshape(side, side, channels)
 
 

@@ -65,6 +65,15 @@ class FiveCrop:
         return _fixed(_centre(stored, self.size) + five_corners(self.size, self.part), count, self.part, self.size)
 
 
+@dataclass(frozen=True)
+class RandomParts(FiveCrop):
+    """For part labels: like `FiveCrop`, with the squares at random places."""
+
+    def boxes(self, count: int, stored: int, rng: np.random.Generator) -> Boxes:
+        corners = _centre(stored, self.size) + rng.integers(0, self.size - self.part + 1, (count, 5, 2))
+        return replace(super().boxes(count, stored, rng), corners=corners)
+
+
 def five_corners(whole: int, part: int) -> np.ndarray:
     """[5, 2]: top left, top right, bottom left, bottom right, centre."""
     far, middle = whole - part, _centre(whole, part)

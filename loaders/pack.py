@@ -24,6 +24,8 @@ class Pack:
         self.channels: int = meta["channels"]
         self.storage: str = meta["storage"]
         self.skipped: dict[int, str] = {int(index): reason for index, reason in meta["skipped"].items()}
+        self.digest: str = meta.get("digest", self.folder.name)
+        """Of the stored images: the same wherever and whenever the same files were packed."""
         self.usable = np.delete(np.arange(self.count), list(self.skipped))
         if self.storage == "raw":
             self.pixels = np.asarray(np.load(self.folder / RAW, mmap_mode="r"))

@@ -1,11 +1,13 @@
 """Build a pack: in parallel, atomically, and once however many processes ask for it."""
 
+import hashlib
 import json
 import shutil
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -14,7 +16,7 @@ from filelock import FileLock
 
 from . import jpeg, pack
 from .cache import cache_folder, name_pack
-from .decode import ImageSource, explain, load_square
+from .decode import INTERPOLATIONS, ImageSource, explain, load_square
 from .errors import InputError, check_choice
 from .pack import Pack
 from .progress import progress_bar
@@ -28,21 +30,31 @@ MANY_FILES = 5_000  # from here on, processes repay their start-up over threads
 Sources = Sequence[ImageSource] | np.ndarray
 
 
+class _Form(NamedTuple):
+    side: int
+    channels: int
+    interpolation: str
+    storage: str
+
+
 def build_pack(
     sources: Sources,
     side: int,
     *,
     channels: int = 3,
+    interpolation: str = "bilinear",
     storage: str = "auto",
     cache_dir: str | Path | None = None,
     max_failed_share: float = MAX_FAILED_SHARE,
 ) -> Pack:
     """Open the pack of these images at `side` x `side` pixels, building it if it is missing or out of date."""
     check_choice("storage", storage, STORAGES)
+    check_choice("interpolation", interpolation, INTERPOLATIONS)
     if len(sources) == 0 or side < 1 or channels not in (1, 3):
         raise InputError("A pack needs at least one image, a side of at least 1, and 1 or 3 channels.")
     cache = cache_folder(cache_dir)
-    name, version = name_pack(sources, (pack.FORMAT, side, channels, storage))
+    unusual = [interpolation] if interpolation != "bilinear" else []  # stored packs keep their names
+    name, version = name_pack(sources, (pack.FORMAT, side, channels, storage, *unusual))
     folder = cache / f"{name}-{version}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
@@ -54,7 +66,7 @@ def build_pack(
                     storage = _choose_storage(len(sources) * side * side * channels, cache)
                 partial = cache / f"{name}-partial"
                 try:
-                    _write(partial, sources, side, channels, storage)
+                    _write(partial, sources, _Form(side, channels, interpolation, storage))
                     partial.rename(folder)
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
@@ -78,10 +90,11 @@ def _check_failures(built: Pack, sources: Sources, max_share: float) -> None:
         raise InputError(f"{failed:,} of {len(built):,} images cannot be used: {reasons}. The first is {first!s:.200}.")
 
 
-def _write(folder: Path, sources: Sources, side: int, channels: int, storage: str) -> None:
+def _write(folder: Path, sources: Sources, form: _Form) -> None:
+    side, channels, _, storage = form
     folder.mkdir()
     skipped: dict[int, str] = {}
-    sizes = [0]
+    sizes, digest = [0], hashlib.sha256()
     # Plain writes, because a full disk kills a process that writes through a memory map.
     with open(folder / (pack.RAW if storage == "raw" else pack.JPEG), "wb") as file:
 
@@ -90,21 +103,22 @@ def _write(folder: Path, sources: Sources, side: int, channels: int, storage: st
             np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
 
         write_header()
-        for rows in _convert_all(sources, side, channels, storage, skipped):
+        for rows in _convert_all(sources, form, skipped):
             file.writelines(rows)
             sizes += map(len, rows)
+            digest.update(b"".join(rows))
         file.seek(0)
         write_header()
     if storage == "jpeg":
         np.save(folder / pack.OFFSETS, np.cumsum(sizes))
     meta = {"format": pack.FORMAT, "count": len(sources), "side": side, "channels": channels, "storage": storage}
-    (folder / pack.META).write_text(json.dumps({**meta, "skipped": skipped}), encoding="utf-8")
+    meta |= {"skipped": skipped, "digest": digest.hexdigest()}
+    (folder / pack.META).write_text(json.dumps(meta), encoding="utf-8")
 
 
-def _convert_all(
-    sources: Sources, side: int, channels: int, storage: str, skipped: dict[int, str]
-) -> Iterator[list[bytes]]:
+def _convert_all(sources: Sources, form: _Form, skipped: dict[int, str]) -> Iterator[list[bytes]]:
     """Every row's bytes, in order. Failures are added to `skipped`."""
+    side, channels, _, storage = form
     ready = (
         isinstance(sources, np.ndarray) and sources.dtype == np.uint8 and sources.shape[1:] == (side, side, channels)
     )
@@ -119,7 +133,7 @@ def _convert_all(
         task = bar.add_task("packing", total=len(sources))
         for first in range(0, len(starts), window):
             jobs = [
-                joblib.delayed(_convert)(sources[start : start + CHUNK], start, side, channels, storage)
+                joblib.delayed(_convert)(sources[start : start + CHUNK], start, form)
                 for start in starts[first : first + window]
             ]
             with warnings.catch_warnings(action="ignore"):  # Pillow's remarks on odd metadata
@@ -129,13 +143,12 @@ def _convert_all(
                     yield rows
 
 
-def _convert(
-    sources: Sources, start: int, side: int, channels: int, storage: str
-) -> tuple[list[bytes], dict[int, str]]:
+def _convert(sources: Sources, start: int, form: _Form) -> tuple[list[bytes], dict[int, str]]:
+    side, channels, interpolation, storage = form
     rows, failures = [], {}
     for index, source in enumerate(sources, start):
         try:
-            pixels = load_square(source, side, channels)
+            pixels = load_square(source, side, channels, interpolation)
         except MemoryError:
             raise
         except Exception as error:  # decoders raise a dozen types for damaged files

@@ -1,12 +1,9 @@
 import csv
 import gc
-import os
-import socket
 import subprocess
 import sys
 
 import pytest
-import torch
 
 import fastplm
 from fastplm import cli
@@ -44,6 +41,11 @@ def command(monkeypatch, capsys):
         (["two", "--model", "lenet5", "--image-size", "8"], "--image-size 8"),
         (["two", "--test", "gone.csv"], "gone.csv does not exist"),
         (["two", "--model", "lenet5", "--test", "other"], "No class of the test data"),
+        (["two", "--method", "ce", "--transition", "t.csv"], "ce has no use for --transition. These do: plm,"),
+        (["two", "--model", "lenet5", "--transition", "t.csv"], "t.csv cannot be read"),
+        (["two", "--method", "dmi", "--accumulate", "2"], "dmi needs a whole batch"),
+        (["two", "--method", "nested", "--variant", "x"], "Choose from: co-teaching"),
+        (["two", "--model", "lenet5", "--part-size", "29"], "larger than the model's input"),
         (["two", "--log-with", "nothing"], "nothing"),
     ],
 )
@@ -89,19 +91,3 @@ def test_predict_writes_a_table_but_never_over_other_files(command, small_run, t
     (tmp_path / "mine.csv").write_text("path,label\n")
     assert command(*arguments, tmp_path / "mine.csv")[0] == 2
     assert (tmp_path / "mine.csv").read_text() == "path,label\n"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-@pytest.mark.parametrize("schedule", ["paper", "fast"])
-def test_two_processes_train_what_one_does(tmp_path, write_folders, schedule):
-    data = write_folders(tmp_path / "data", {"a": 41, "b": 41, "c": 40})
-    options = {"model": "lenet5", "schedule": schedule, "epochs": 5, "batch_size": 16, "precision": "fp32", "pad": 0}
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m fastplm"
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    arguments = [sys.executable, *launch.split(), "train", data, "--out", tmp_path / "two", "--no-flip", *flags]
-    subprocess.run(arguments, check=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""})
-    one, two = fastplm.train(data, tmp_path / "one", flip=False, **options), fastplm.load(tmp_path / "two")
-    scores = [torch.tensor(run.labels.sort_by("path")["p_label"].to_pylist()) for run in (one, two)]
-    torch.testing.assert_close(*scores, atol=0.02, rtol=0)

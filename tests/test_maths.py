@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from fastplm import noise
-from fastplm.audit import audit_labels
+from fastplm.audit import audit_labels, judge
 from fastplm.config import Config
 from fastplm.cpu_tuning import SmallMapConv, speed_up_small_maps
 from fastplm.defaults import resolve
 from fastplm.losses import forward_loss, joint_loss, noisy_log_probs, part_loss
-from fastplm.methods.plm import epochs_before_thaw
+from fastplm.methods.part_stages import epochs_before_thaw
 from fastplm.optimizers import published_plan
 from fastplm.parts import label_parts
 from fastplm.small_networks import LeNet
 from fastplm.transition import from_anchors, from_counts, true_class_posterior
-from fastplm.u_head import UHead
+from fastplm.u_table import UTable
 
 T = tensor([[0.8, 0.2], [0.3, 0.7]])
 FIRST = tensor([0.99, 0.9, 0.8, 0.3, 0.2, 0.05])
@@ -63,13 +63,13 @@ def test_anchors_survive_rare_and_empty_classes_and_ties():
 
 
 def test_counting_worked_value():
-    counted = from_counts(torch.eye(3)[PROBS.argmax(1)], tensor([0, 0, 1, 1, 1, 1]))
+    counted = from_counts(PROBS.argmax(1), tensor([0, 0, 1, 1, 1, 1]), 3)
     torch.testing.assert_close(counted, tensor([[2 / 3, 1 / 3, 0], [0, 1, 0], [0, 0, 1]]))
 
 
 def test_a_label_is_judged_by_bayes_rule():
     labels, probs = tensor([1] * 6 + [0]), tensor([[0.9, 0.1]] + [[0.6, 0.4]] * 5 + [[0.01, 0.99]])
-    audit = audit_labels(true_class_posterior(probs, T.T[labels], labels), T, labels)
+    audit = audit_labels(judge(true_class_posterior(probs, T.T[labels]), labels), T, labels, 2)
     assert audit.p_label.tolist() == pytest.approx([0.07 / 0.25] + [0.28 / 0.40] * 5 + [1])
     assert audit.suspect.tolist() == [True] + [False] * 6
 
@@ -107,14 +107,15 @@ def test_small_map_convolutions_and_their_gradients(height, width, stride):
 def test_sparse_u_matches_the_full_product():
     torch.manual_seed(0)
     q, parts, offsets = (torch.randn(9, 40) * 6).softmax(1), torch.randint(40, (9, 5)), torch.randn(9, 40)
-    head = UHead(4, q, parts)
+    head = UTable(q.argmax(1), parts, 40)
     full = part_loss(q, (head.table + offsets[:, None]).sigmoid(), parts)
     torch.testing.assert_close(head.loss(offsets, q, parts), full, atol=2e-3, rtol=0)
 
 
 def test_published_rates_and_thaw():
     def rates(**options):
-        plan = published_plan(resolve(Config(schedule="paper", **options), 999, False), [torch.zeros(1)])
+        chosen = resolve(Config(schedule="paper", **options), 999, False)
+        plan = published_plan(chosen, [[torch.zeros(1)]], chosen.lr, chosen.epochs)
         return [plan.rate(epoch + 0.5) for epoch in plan.epochs]
 
     assert rates(epochs=30, milestones=(1 / 3, 2 / 3)) == pytest.approx([1] * 10 + [0.1] * 10 + [0.01] * 10)
@@ -142,7 +143,7 @@ def corrupt(text, classes=4, count=20_000, seed=0):
 def test_labels_are_drawn_from_the_stated_matrix(text, rate):
     true_labels, noisy = corrupt(text)
     assert noisy.rate == pytest.approx(rate, abs=0.01)
-    counted = from_counts(torch.eye(4)[true_labels], tensor(noisy.labels))
+    counted = from_counts(tensor(true_labels), tensor(noisy.labels), 4)
     np.testing.assert_allclose(counted, noisy.transition, atol=0.025)
 
 

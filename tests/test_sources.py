@@ -180,7 +180,7 @@ def test_clothing1m_layouts(tmp_path, notes, images):
 
 
 def test_a_recipe_without_data_downloads_or_explains(tmp_path, monkeypatch):
-    def download(root):
+    def download(name, root):
         raw = root / "MNIST" / "raw"
         raw.mkdir(parents=True)
         for split in ("train", "t10k"):
@@ -189,7 +189,7 @@ def test_a_recipe_without_data_downloads_or_explains(tmp_path, monkeypatch):
             (raw / f"{split}-labels.idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 2) + b"\x07\x02")
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(public, "download_mnist", download)
+    monkeypatch.setattr(public, "download", download)
     for _ in range(2):  # a second download would fail on the existing folder
         train = mnist.RECIPE.read().train
         assert (train.labels, train.images[:, 0, 0, 0].tolist()) == (["7", "2"], [5, 6])

@@ -13,7 +13,10 @@ from PIL import Image
 import fastplm
 from fastplm import InputError, defaults, run_folder
 from fastplm.config import Config
-from fastplm.methods import METHODS, plm, shortcuts
+from fastplm.data import check_size
+from fastplm.methods import features, shortcuts
+from fastplm.methods.part_stages import BeforeThaw, Parts
+from fastplm.methods.stages import Together
 from fastplm.models import create_model
 from fastplm.network import Network
 from fastplm.recipes import clothing1m
@@ -35,8 +38,8 @@ def weights(run):
 
 
 @pytest.mark.parametrize("schedule", ["paper", "fast"])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns_through_planted_noise(tmp_path, splits, method, schedule):
+@pytest.mark.parametrize("method", ["plm", "forward", "ce"])
+def test_both_schedules_learn_through_planted_noise(tmp_path, splits, method, schedule):
     published = {"epochs": 20, "lr": 0.03, "batch_size": 32, "pad": 1} if schedule == "paper" else {"epochs": 15}
     options = {"model": "lenet5", "flip": False, "noise": "sym:0.3", "method": method, "schedule": schedule}
     run = fastplm.train(out=tmp_path, **splits, **options, **published)
@@ -86,7 +89,8 @@ def test_one_pass_before_the_thaw_equals_two():
     u_network = copy.deepcopy(network)
     u_network.model.reset_classifier(9)
     images = torch.randn(4, 3, 32, 32)
-    torch.testing.assert_close(plm.BeforeThaw(network, u_network)(images), plm.WithU(network, u_network)(images))
+    parts = Parts(u_network, None, None)
+    torch.testing.assert_close(BeforeThaw(network, parts)(images), Together(network, parts)(images))
 
 
 def test_the_best_held_out_epoch_is_kept(tmp_path, digits, quick):
@@ -184,10 +188,25 @@ def test_parts_labelled_as_they_pass_keep_their_images(tmp_path, splits, backbon
     found, embed = [], shortcuts.embed
     monkeypatch.setattr(shortcuts, "embed", lambda *a, **k: found.append(embed(*a, **k)) or found[-1])
     for sample in (1400, 1300):
-        monkeypatch.setattr(shortcuts, "PART_LABELER_IMAGES", sample)
-        fastplm.train(splits["data"], tmp_path / str(sample), model=backbone, epochs=1, precision="fp32")
+        monkeypatch.setattr(features, "PART_LABELER_IMAGES", sample)
+        fastplm.train(splits["data"], tmp_path / str(sample), model=backbone, image_size=32, epochs=1, precision="fp32")
     torch.testing.assert_close(found[0][0], found[1][0])
     assert (found[0][1] == found[1][1]).float().mean() > 0.6
+
+
+@pytest.mark.parametrize(
+    ("images", "classes", "options", "message"),
+    [
+        (10_000_001, 2, {}, "10,000,001 training images"),
+        (10_001, 10_001, {}, "10,001 classes"),
+        (501, 501, {"method": "bltm"}, "bltm is limited to 500"),
+        (501, 501, {"u_form": "full"}, "--u-form full is limited to 500"),
+        (200_000, 5_001, {"schedule": "paper"}, "times 5,001 classes"),
+    ],
+)
+def test_sizes_past_the_limits_are_refused(images, classes, options, message):
+    with pytest.raises(InputError, match=message):
+        check_size([*map(str, range(classes)), *["0"] * (images - classes)], Config(**options))
 
 
 def test_a_newer_run_is_refused(small_run, tmp_path):

@@ -5,9 +5,5 @@ from . import shortcuts
 from .stages import train_plainly
 
 
-def paper(job: Job) -> Outcome:
-    return Outcome(train_plainly(job, "classifier"))
-
-
-def fast(job: Job) -> Outcome:
-    return shortcuts.fit_plainly(job)
+def train(job: Job) -> Outcome:
+    return shortcuts.fit_frozen_plainly(job) if job.settings.on_features else Outcome(train_plainly(job, "classifier"))

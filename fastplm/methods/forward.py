@@ -1,25 +1,16 @@
-"""Forward loss correction (Patrini et al., CVPR 2017): PLM's T and loss, without part labels."""
+"""Forward loss correction (Patrini et al., CVPR 2017), and the same with Dual-T's T (Yao et al., NeurIPS 2020)."""
 
 from ..job import Job, Outcome
-from ..losses import forward_loss
-from ..optimizers import published_plan
 from . import shortcuts
-from .stages import anchor_transition, held_out_score, train_plainly
+from .estimates import anchor_transition
+from .stages import LabelTerm, train_corrected
 
 
-def paper(job: Job) -> Outcome:
-    transition = anchor_transition(job, train_plainly(job, "labeler"))
-    with job.timed("classifier"):
-        network = job.network()
-        job.fit(
-            "classifier",
-            network,
-            lambda logits, batch: forward_loss(logits, transition, batch.labels),
-            published_plan(job.settings, network.parameters()),
-            held_out_score(job, network, transition),
-        )
-    return Outcome(network, transition)
+def train(job: Job) -> Outcome:
+    if job.settings.schedule == "fast":
+        return shortcuts.fit_corrected(job, with_parts=False)
+    return train_corrected(job, anchor_transition(job), LabelTerm())
 
 
-def fast(job: Job) -> Outcome:
-    return shortcuts.fit_corrected(job, with_parts=False)
+def dual_t(job: Job) -> Outcome:
+    return train_corrected(job, anchor_transition(job, dual=True), LabelTerm())

@@ -1,58 +1,133 @@
-"""Stages that several methods share."""
+"""Stages and small modules that several methods share."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..feed import Feed
-from ..job import Job
+from ..audit import Verdict, judge
+from ..job import Job, Outcome
 from ..loaders import Batch
-from ..loaders.progress import say
 from ..losses import noisy_log_probs
 from ..network import Network
-from ..optimizers import published_plan
-from ..parts import label_parts
-from ..transition import from_anchors
+from ..transition import label_chances, true_class_posterior
+
+Transition = Tensor | Callable[[Any, Batch], Tensor]
+"""A fixed T [C, C]; or a function of a module's outputs and their batch that gives T, or one per image [B, C, C]."""
+
+
+class Together(nn.ModuleList):
+    """Modules side by side on the same images. The first gives the classifier's logits."""
+
+    def __init__(self, *modules: nn.Module) -> None:
+        super().__init__(modules)
+
+    def forward(self, images: Tensor) -> tuple[Any, ...]:
+        return tuple(module(images) for module in self)
+
+
+class LabelTerm(nn.Module):
+    """The term of a loss that explains the given label: -log q[y]. A PLM combination swaps it for `Parts`."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        """What `loss` needs from the images, a row for each."""
+        return images.new_empty(len(images), 0)
+
+    def loss(self, log_q: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
+        return self.combine(F.nll_loss(log_q, batch.labels, reduction="none"), log_q, outputs, batch)
+
+    def combine(self, label_loss: Tensor, log_q: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
+        return label_loss
 
 
 def cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     return F.cross_entropy(logits, batch.labels, reduction="none")
 
 
-def held_out_score(job: Job, network: Network, transition: Tensor | None = None) -> Callable[[], float]:
-    """Held-out accuracy, as published; under the fast schedule, the steadier log-likelihood.
+def logits_of(outputs: Any) -> Tensor:
+    return outputs[0] if isinstance(outputs, tuple) else outputs
 
-    Noisy labels are compared with q = p T, and trusted ones with p.
+
+def matrix_of(transition: Transition, outputs: Any, batch: Batch) -> Tensor:
+    return transition if isinstance(transition, Tensor) else transition(outputs, batch)
+
+
+def held_out_score(
+    job: Job, module: nn.Module, transition: Transition | None = None, by_likelihood: bool = False
+) -> Callable[[], float]:
+    """Held-out accuracy, as published. Noisy labels are compared with q = p T, and trusted ones with p.
+
+    The fast schedule takes the steadier log-likelihood, if the method has a T or says that it models noisy labels.
     """
+    by_likelihood = job.settings.schedule == "fast" and (by_likelihood or transition is not None)
 
-    def measure(logits: Tensor, batch: Batch) -> Tensor:
-        log_probs = logits if transition is None or job.trusted else noisy_log_probs(logits, transition)
-        if job.settings.schedule == "paper":
-            return log_probs.argmax(1) == batch.labels
-        return -cross_entropy(log_probs, batch)
+    def measure(outputs: Any, batch: Batch) -> Tensor:
+        scores = logits_of(outputs)
+        if transition is not None and not job.trusted:
+            scores = noisy_log_probs(scores, matrix_of(transition, outputs, batch))
+        return -cross_entropy(scores, batch) if by_likelihood else scores.argmax(1) == batch.labels
 
-    return lambda: job.held_out_mean(network, measure)
+    return lambda: job.held_out_mean(module, measure)
 
 
-def train_plainly(job: Job, name: str) -> Network:
-    """The published cross-entropy stage."""
+def train_plainly(job: Job, name: str, epochs: int | None = None) -> Network:
     with job.timed(name):
         network = job.network()
-        plan = published_plan(job.settings, network.parameters())
-        job.fit(name, network, cross_entropy, plan, held_out_score(job, network))
+        plan, score = job.plan(network.parameters(), epochs=epochs), held_out_score(job, network, by_likelihood=True)
+        job.fit(name, network, cross_entropy, plan, score, shared="cross-entropy")
     return network
 
 
-def make_part_labels(job: Job, labeler: Network, crops: Feed) -> Tensor:
-    with job.timed("part_labels"):
-        return job.scan(lambda batch: label_parts(labeler, batch), crops, title="part labels")
+def labeler(job: Job) -> Network:
+    """The cross-entropy model that most methods start from. It is trained once; copy it to train it further."""
+    job.labeler = job.labeler or train_plainly(job, "labeler")
+    return job.labeler
 
 
-def anchor_transition(job: Job, labeler: Network) -> Tensor:
-    with job.timed("transition"):
-        probs = job.scan(labeler, job.images, indices=job.train_indices, title="transition").softmax(1)
-        transition = from_anchors(probs, job.labels[job.train_indices], drop_outliers=job.settings.anchor_filter)
-    if overturned := int((transition.diagonal() < transition.amax(1)).sum()):
-        say(f"Warning: in {overturned} row(s) of T, a wrong label is likelier than the right one.")
-    return transition
+def training_probs(job: Job, network: nn.Module, title: str | None = None) -> Tensor:
+    """[len(job.train_indices), C], without augmentation."""
+    return job.scan(network, job.images, title, indices=job.train_indices, measure=lambda logits, _: logits.softmax(1))
+
+
+def train_corrected(job: Job, transition: Tensor, term: LabelTerm) -> Outcome:
+    """A fresh network whose q = p T explains the labels."""
+
+    def loss(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        return term.loss(noisy_log_probs(outputs[0], transition), outputs[1], batch)
+
+    with job.timed("classifier"):
+        network = job.network()
+        plan, score = job.plan(network.parameters()), held_out_score(job, network, transition)
+        job.fit("classifier", Together(network, term), loss, plan, score)
+    return Outcome(network, transition)
+
+
+def judge_labels(job: Job, module: Callable[[Tensor], Any], transition: Transition | None) -> Verdict:
+    """Bayes' rule on the classifier's own predictions; without a T, those predictions alone."""
+
+    def measure(outputs: Any, batch: Batch) -> Verdict:
+        posterior = logits_of(outputs).softmax(1)
+        if transition is not None:
+            chances = label_chances(matrix_of(transition, outputs, batch), batch.labels)
+            posterior = true_class_posterior(posterior, chances)
+        return judge(posterior, batch.labels)
+
+    with job.timed("evaluation"):
+        return Verdict(*job.scan(module, job.images, "scoring labels", measure=measure))
+
+
+def smallest(losses: Tensor, count: int) -> Tensor:
+    """A mask of the `count` smallest. Equal losses go by position."""
+    return torch.zeros_like(losses, dtype=torch.bool).index_fill_(0, losses.argsort(stable=True)[:count], True)
+
+
+def masked_mean(losses: Tensor, mask: Tensor) -> Tensor:
+    return (losses * mask).sum() / mask.sum().clamp_min(1)
+
+
+def negative_entropy(logits: Tensor) -> Tensor:
+    """The sum of p log p, a penalty on confidence: [B, C] -> [B]."""
+    log_probs = logits.log_softmax(1)
+    return (log_probs.exp() * log_probs).sum(1)

@@ -14,6 +14,7 @@ from ..data import UNKNOWN, Data, Split
 from ..duplicates import find_duplicates
 from ..loaders import jpeg
 from ..loaders.decode import load_square
+from ..map_figure import Maps
 from ..spreadsheet import escape
 from . import charts
 
@@ -22,7 +23,13 @@ THUMBNAIL = 160
 
 
 def write_report(
-    path: Path, config: dict[str, Any], metrics: dict[str, Any], data: Data, audit: Audit, part_labels: Tensor | None
+    path: Path,
+    config: dict[str, Any],
+    metrics: dict[str, Any],
+    data: Data,
+    audit: Audit,
+    part_labels: Tensor | None,
+    maps: Maps,
 ) -> None:
     classes, train = data.classes, data.train
     parts = None if part_labels is None else part_labels.cpu().numpy()
@@ -42,8 +49,7 @@ def write_report(
             "parts": [] if parts is None else [classes[label] for label in parts[index]],
         }
 
-    shown = np.concatenate([audit.ranking[audit.suspect[audit.ranking] == flag] for flag in (True, False)])
-    shown = shown[: min(max(metrics["suspects"], MIN_CARDS), MAX_SUSPECTS)]
+    shown = audit.most_suspect(min(max(metrics["suspects"], MIN_CARDS), MAX_SUSPECTS))
     duplicates = find_duplicates(train, data.test)
     pairs = [
         {
@@ -70,6 +76,10 @@ def write_report(
         heat_map=charts.heat_map(audit.transition, sorted(row["class"] for row in by_class)),
         curves=charts.curves(metrics["history"]),
         cards=[card(int(index)) for index in shown],
+        maps=[
+            (title, [(classes[label], _as_text(maps.picture(row, column))) for column, label in enumerate(labels)])
+            for row, (title, labels) in enumerate(zip(maps.titles, maps.classes, strict=True))
+        ],
         pairs=pairs,
         conflicts=sum(not pair.in_test for pair in duplicates),
         leaks=len({pair.other_index for pair in duplicates if pair.in_test}),
@@ -83,4 +93,8 @@ def _thumbnail(split: Split, index: int) -> str:
     pixels = split.read(slice(index, index + 1))[0]
     if len(pixels) > THUMBNAIL:
         pixels = load_square(pixels, THUMBNAIL, pixels.shape[2])
+    return _as_text(pixels)
+
+
+def _as_text(pixels: np.ndarray) -> str:
     return base64.b64encode(jpeg.encode(pixels, 80)).decode()

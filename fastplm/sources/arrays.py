@@ -1,6 +1,7 @@
 """Images that are already in memory."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def memory_samples(images: Any, labels: Any = None) -> Samples:
     if len(labels) != len(paths) or any(isinstance(label, list) for label in labels):
         raise InputError(f"Give one label per image: there are {len(paths)} images and {np.size(labels)} labels.")
     return Samples(paths, list(map(as_text, labels)), images)
+
+
+def numbered_samples(images: Any, numbers: np.ndarray, classes: list[str], origin: object) -> Samples:
+    """For a public layout, whose labels count from 0 into its own class list."""
+    if len(numbers) == 0 or not 0 <= numbers.min() <= numbers.max() < len(classes):
+        raise InputError(f"{origin} is damaged: its labels do not fit its {len(classes)} classes.")
+    return replace(memory_samples(images, [classes[number] for number in numbers.tolist()]), classes=classes)
 
 
 def _pixels(images: Any) -> np.ndarray:

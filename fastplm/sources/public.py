@@ -2,15 +2,21 @@
 
 import gzip
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from ..loaders.errors import InputError
 from ..loaders.progress import say
-from .arrays import memory_samples
+from .arrays import memory_samples, numbered_samples
+from .cifar import read_cifar10, read_cifar100
+from .folders import read_folder
 from .samples import Samples, Splits
 
+ANIMALS = ["cat", "lynx", "wolf", "coyote", "cheetah", "jaguar", "chimpanzee", "orangutan", "hamster", "guinea pig"]
 CLOTHING1M_HELP = (
     "Clothing1M is given on request by its owners (https://github.com/Cysu/noisy_label). Unpack annotations.zip "
     "and images/0.tar to images/9.tar so that one folder holds the .txt files and images/0 to images/9, "
@@ -78,13 +84,77 @@ def _read_idx(root: Path, stem: str, dimensions: int) -> np.ndarray:
         raise InputError(f"{found[0]} is damaged: {error}.") from error
 
 
-def download_mnist(root: Path) -> None:
-    from torchvision.datasets import MNIST
+def read_animal10n(root: Path) -> Splits:
+    """The folders of images, whose names start with the label; or the binary edition."""
+    for folder in [root, *sorted(root.glob("*/"))]:
+        if (folder / "training").is_dir() and (folder / "testing").is_dir():
+            return Splits(_animal_files(folder / "training"), test=_animal_files(folder / "testing"))
+        if (folder / "data_batch_1.bin").is_file():
+            return Splits(_animal_records(folder / "data_batch_1.bin"), test=_animal_records(folder / "test_batch.bin"))
+    raise InputError(
+        f"No training/ and testing/ folders in {root}. Get Animal-10N from its owners "
+        "(see https://github.com/kaist-dmlab/SELFIE), unpack it, and pass that folder as --data."
+    )
 
-    say(f"Downloading MNIST to {root}")
+
+def _animal_files(folder: Path) -> Samples:
+    files = read_folder(folder.absolute())
+    name_of = {str(number): name for number, name in enumerate(ANIMALS)}
+    labels = [name_of.get(Path(path).name.partition("_")[0], "") for path in files.paths]
+    return replace(files, labels=labels, classes=ANIMALS).labelled(folder)
+
+
+def _animal_records(path: Path) -> Samples:
+    records = _records(path, np.dtype([("id", ">u4"), ("label", ">u4"), ("pixels", "u1", (3, 64, 64))]))
+    return numbered_samples(records["pixels"], records["label"], ANIMALS, path)
+
+
+def read_stl10(root: Path) -> Splits:
+    """The labelled images of the binary edition, which are stored column by column and labelled from 1."""
+    folder = next((place for place in (root / "stl10_binary", root) if (place / "train_X.bin").is_file()), None)
+    if folder is None:
+        raise InputError(f"No stl10_binary/train_X.bin in {root}. Without --data, the recipe downloads STL-10.")
+    train, test = (
+        numbered_samples(
+            _records(folder / f"{split}_X.bin", np.dtype(("u1", (3, 96, 96)))).transpose(0, 3, 2, 1),
+            _records(folder / f"{split}_y.bin", np.dtype("u1")).astype(int) - 1,
+            _lines(folder / "class_names.txt"),
+            folder / f"{split}_y.bin",
+        )
+        for split in ("train", "test")
+    )
+    return Splits(train, test=test)
+
+
+def _records(path: Path, record: np.dtype) -> np.ndarray:
     try:
-        MNIST(root, download=True)
+        return np.frombuffer(path.read_bytes(), record)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}.") from error
+
+
+READERS: dict[str, Callable[..., Splits]] = {
+    "animal10n": read_animal10n,
+    "cifar10": read_cifar10,
+    "cifar100": read_cifar100,
+    "clothing1m": read_clothing1m,
+    "mnist": read_mnist,
+    "stl10": read_stl10,
+}
+DOWNLOADS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "stl10": "STL10"}
+"""torchvision's classes for the sets that anyone may have."""
+
+
+def download(name: str, root: Path) -> None:
+    """torchvision fetches and checks the files. Building its data set would also unpickle them freely."""
+    from torchvision import datasets
+
+    say(f"Downloading {name} to {root}")
+    fetcher = object.__new__(getattr(datasets, DOWNLOADS[name]))
+    fetcher.root = str(root)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / ".lock"):
+            fetcher.download()
     except (RuntimeError, OSError) as error:
-        raise InputError(
-            "Could not download MNIST. Put its four .gz files in a folder and pass it as --data."
-        ) from error
+        raise InputError(f"Could not download {name}. Put its files in a folder and pass that as --data.") from error

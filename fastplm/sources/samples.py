@@ -10,6 +10,11 @@ import numpy as np
 from ..loaders.errors import InputError
 
 
+def normalise_label(label: str) -> str:
+    """macOS stores folder names decomposed, while tables hold them composed, and pasted text has hard spaces."""
+    return unicodedata.normalize("NFC", label).replace("\xa0", " ")
+
+
 @dataclass
 class Samples:
     paths: list[str]
@@ -23,8 +28,7 @@ class Samples:
     """The class list, where a public layout fixes it."""
 
     def __post_init__(self) -> None:
-        # macOS stores folder names decomposed, while tables hold them composed, and pasted text has hard spaces.
-        spelling = {label: unicodedata.normalize("NFC", label).replace("\xa0", " ") for label in set(self.labels)}
+        spelling = {label: normalise_label(label) for label in set(self.labels)}
         self.labels = [spelling[label] for label in self.labels]
 
     def __len__(self) -> int:

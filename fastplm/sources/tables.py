@@ -36,11 +36,16 @@ def read_columns(path: Path, wanted: Sequence[str | None] = ()) -> Columns:
         except pa.ArrowException as error:
             raise InputError(f"Cannot read {path} as Parquet: {error}") from error
     try:
-        return _parse(path.read_bytes().decode("utf-8-sig"), path, wanted)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as 'CSV UTF-8'.") from error
+        return _parse(read_text(path), path, wanted)
     except csv.Error as error:
         raise InputError(f"Cannot read {path} as a table: {error}. Is a quote left open?") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as 'CSV UTF-8'.") from error
 
 
 def frame_columns(frame: Any) -> Columns:

@@ -1,0 +1,69 @@
+"""BLTM (Yang et al., ICML 2022): a network, trained on confidently classified images, predicts each image's T."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..job import Job, Outcome
+from ..loaders import Batch
+from ..losses import noisy_log_probs
+from ..network import Network
+from ..transition import count_pairs
+from .stages import LabelTerm, Together, held_out_score, judge_labels, labeler, training_probs
+from .t_revision import Slack
+
+NOISE_BOUND, LEAST_SHARE, LEAST_IMAGES = 0.3, 0.1, 10
+
+
+def distil(probs: Tensor) -> Tensor:
+    """A mask [N] of the images whose likeliest class no noise within the bound could have caused.
+
+    Heavier noise leaves a class with none, so each also keeps its most confident tenth.
+    """
+    confidence, inferred = probs.max(1)
+    kept = confidence > (1 + NOISE_BOUND) / 2
+    for label in inferred.unique():
+        members = (inferred == label).nonzero()[:, 0]
+        count = min(len(members), max(LEAST_IMAGES, int(LEAST_SHARE * len(members))))
+        kept[members[confidence[members].topk(count).indices]] = True
+    return kept
+
+
+def train_transition_network(job: Job) -> Network:
+    classes, network = job.classes, copy.deepcopy(labeler(job))
+    with job.timed("transition"):
+        probs, inferred = training_probs(job, network, "distilling"), torch.zeros_like(job.labels)
+        kept = job.train_indices[distil(probs).cpu().numpy()]
+        inferred[job.train_indices] = probs.argmax(1)
+        # It starts at the counted T: a row is trained only by its class's images, and they may be few.
+        counts = count_pairs(inferred[kept], job.labels[kept], classes) + torch.eye(classes, device=job.device)
+        network.reset_head(classes**2, zero=True)
+        network.linear_head()[1].copy_(F.normalize(counts + 1 / classes, p=1).log().flatten())
+
+        def loss(logits: Tensor, batch: Batch) -> Tensor:
+            rows = logits.unflatten(1, (classes, classes)).take_along_dim(inferred[batch.indices, None, None], 1)
+            return F.cross_entropy(rows[:, 0], batch.labels, reduction="none")
+
+        job.fit("transition", network, loss, job.plan(network.parameters()), subset=lambda: kept)
+    return network.fix()
+
+
+def train(job: Job, term: LabelTerm | None = None) -> Outcome:
+    """With another `term`, T(x) is used as it is."""
+    transition_network, network, slack = train_transition_network(job), job.network(), Slack(job.classes)
+    revised, term = term is None, term or LabelTerm()
+
+    def transition(outputs: tuple[Tensor, ...], _: Batch) -> Tensor:
+        matrices = outputs[1].unflatten(1, (job.classes, job.classes)).softmax(2)
+        return slack(matrices) if revised else matrices
+
+    def loss(outputs: tuple[Tensor, ...], batch: Batch) -> Tensor:
+        return term.loss(noisy_log_probs(outputs[0], transition(outputs, batch)), outputs[2], batch)
+
+    plan, both = job.plan(network.parameters()), Together(network, transition_network)
+    plan, extras = (plan.plus(slack.optimizer(job, published_epochs=20)), [slack]) if revised else (plan, [])
+    job.fit("classifier", Together(*both, term), loss, plan, held_out_score(job, both, transition), extras=extras)
+    slack.requires_grad_(False)
+    return Outcome(network, verdict=judge_labels(job, both, transition))

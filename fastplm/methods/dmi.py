@@ -1,0 +1,46 @@
+"""DMI (Xu et al., NeurIPS 2019): maximise a determinant that label noise changes only by a constant factor."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..job import Job, Outcome
+from ..loaders import Batch
+from .stages import held_out_score, labeler
+
+LR_FACTOR = 0.01
+
+
+def dmi_loss(probs: Tensor, labels: Tensor) -> Tensor:
+    """-log(|det(Y' P)| + 0.001): probs [B, C], labels [B] -> a scalar. A singular batch gives no gradient."""
+    joint = (F.one_hot(labels, probs.shape[1]).to(probs).T @ probs).cpu().double()  # MPS has no float64
+    floor = torch.tensor(math.log(0.001), dtype=joint.dtype)
+    if not torch.linalg.slogdet(joint.detach()).logabsdet.isfinite():
+        return (0 * joint.sum() - floor).to(probs)
+    return -torch.logaddexp(torch.linalg.slogdet(joint).logabsdet, floor).to(probs)
+
+
+def train(job: Job) -> Outcome:
+    # The loss cannot tell the classes from a permutation of them, so it starts from cross-entropy's model.
+    start = labeler(job)
+    network, labels = copy.deepcopy(start), job.labels[job.train_indices].cpu().numpy()
+    present = np.unique(labels)
+    members, columns = [job.train_indices[labels == label] for label in present], job.labels.new_tensor(present)
+    each = max(2, job.settings.batch_size // len(present))
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        """Every class is in every batch: one that is absent would make the determinant zero."""
+        steps = max(1, len(labels) // (each * len(present)))
+        return np.concatenate([np.resize(rng.permutation(own), (steps, each)) for own in members], 1)
+
+    def loss(logits: Tensor, batch: Batch) -> Tensor:
+        return dmi_loss(logits[:, columns].softmax(1), torch.searchsorted(columns, batch.labels))
+
+    plan, score = job.plan(network.parameters(), lr_factor=LR_FACTOR), held_out_score(job, network)
+    job.fit("classifier", network, loss, plan, score, draw=draw, coupled=True)
+    start_is_better = len(job.held_indices) > 0 and held_out_score(job, start)() > score()
+    return Outcome(start if start_is_better else network)

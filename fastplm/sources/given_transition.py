@@ -1,0 +1,79 @@
+"""A user's own T: an array, a .npy file, or a table with or without class names."""
+
+import csv
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..loaders.errors import InputError
+from ..spreadsheet import unescape
+from .samples import normalise_label
+from .tables import read_text
+
+TOLERANCE = 0.02  # room for values that were rounded to two decimals
+
+
+def read_transition(given: Any, classes: list[str]) -> np.ndarray:
+    origin, count = given if isinstance(given, str | os.PathLike) else "The transition matrix", len(classes)
+    try:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            given = np.load(path) if path.suffix.lower() == ".npy" else _read_table(path, classes)
+        matrix = np.array(np.asarray(given), dtype=np.float64)
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, TypeError, csv.Error) as error:
+        raise InputError(f"{origin} cannot be read as a matrix of numbers: {error}.") from error
+    if matrix.shape != (count, count):
+        shape = " x ".join(map(str, matrix.shape)) or "one number"
+        raise InputError(f"{origin} is {shape}, but the data has {count} classes, so it must be {count} x {count}.")
+    if not ((matrix >= 0) & (matrix <= 1)).all():
+        raise InputError(f"{origin} must hold chances from 0 to 1, not counts or percentages.")
+    sums = matrix.sum(1)
+    worst = np.abs(sums - 1).argmax()
+    if abs(sums[worst] - 1) > TOLERANCE:
+        turned = np.abs(matrix.sum(0) - 1).max() <= TOLERANCE
+        hint = " Its columns do: transpose it, so that a row is a true class." if turned else ""
+        raise InputError(
+            f"{origin} has rows that do not sum to 1: that of {classes[worst]!r} has {sums[worst]:.3g}.{hint}"
+        )
+    return (matrix / sums[:, None]).astype(np.float32)
+
+
+def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
+    lines = read_text(path).splitlines()
+
+    def split(delimiter: str) -> list[list[str]]:
+        rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        filled = [row for row in rows if sum(map(bool, row)) > 1]  # which leaves out titles and blank rows
+        used = [
+            column
+            for column in range(max(map(len, filled), default=0))
+            if any(any(row[column : column + 1]) for row in filled)
+        ]
+        return [[row[column] if column < len(row) else "" for column in used] for row in filled]
+
+    rows = next((rows for rows in map(split, "\t;, ") if len(rows) > 1), [])
+    if rows and not _is_number(rows[0][0]):
+        rows = _by_name(rows, classes, path)
+    return [[float(cell.replace(",", ".")) for cell in row] for row in rows]
+
+
+def _is_number(cell: str) -> bool:
+    return cell[:1].isdigit() or cell[:1] in (".", "-")
+
+
+def _by_name(rows: list[list[str]], classes: list[str], path: Path) -> list[list[str]]:
+    places = []
+    for side, cells in (("row", [row[0] for row in rows[1:]]), ("column", rows[0][1:])):
+        place = {normalise_label(unescape(cell)): number for number, cell in enumerate(cells, 1)}
+        if missing := [name for name in classes if name not in place]:
+            raise InputError(
+                f"{path} has no {side} for the class {missing[0]!r}. Name the rows and columns, or neither."
+            )
+        if len(cells) != len(classes):
+            raise InputError(f"{path} has {len(cells)} {side}s, but the data has {len(classes)} classes.")
+        places.append([place[name] for name in classes])
+    return [[rows[row][column] for column in places[1]] for row in places[0]]
