@@ -1,110 +1,199 @@
 """`fastplm train` beside cleanlab, plain cross-entropy and training on the true labels, on one frozen backbone.
 
-    python benches/audit.py train.csv --test test.csv --truth train_truth.csv --image-size 126
+    python benches/audit.py table train.csv --test test.csv --truth train_truth.csv
+    python benches/audit.py cifar10n DIR --image-size 112
+    python benches/audit.py small-classes train_truth.csv --test test.csv --cifar10 DIR --mnist DIR
 
-The three tables are any that `fastplm train` reads; --truth lists the training images with their true labels, and
-serves only to score. The peers follow cleanlab's tutorials: float32 features through a plain DataLoader, then
-five-fold logistic regression. Each peer gets its best regularisation for each figure, judged on the true labels.
+`table` takes any tables that `fastplm train` reads; --truth has the true labels, and serves only to score.
+`small-classes` draws 20 to 60 images from each class of three sets, and trains with clean labels and with noise.
+Each peer gets its best regularisation for each figure, judged on the true labels, and the time of its quickest.
+Results are kept under --results, so a repeated command runs only what is missing. Give it the machine to itself.
+--share-passes is for accuracy alone: only our first run is timed, and all others reuse its passes through the backbone.
 """
 
 import argparse
+import hashlib
+import math
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-import timm
 import torch
-from cleanlab.filter import find_label_issues
-from PIL import Image
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
+from audit_peers import attempt, embed
+from torch import Tensor
 
 import fastplm
 from fastplm.audit import f1_score
 from fastplm.config import Config
 from fastplm.defaults import DEFAULT_MODEL
-from fastplm.sources import read_samples
+from fastplm.feed import ImageFeed
+from fastplm.loaders import CenterCrop, build_pack, create_loader
+from fastplm.models import create_model, describe
+from fastplm.network import Network
+from fastplm.noise import corrupt
+from fastplm.runtime import start_accelerator
+from fastplm.scanning import scan
+from fastplm.sources import Samples, Splits, read_samples
+from fastplm.sources.cifar import read_cifar10
+from fastplm.sources.public import read_mnist
 
-STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1)
-
-
-class Photos(Dataset):
-    def __init__(self, files: list[str], size: int, card: dict) -> None:
-        self.files = files
-        steps = [
-            transforms.Resize((size, size)),
-            transforms.ToTensor(),
-            transforms.Normalize(card["mean"], card["std"]),
-        ]
-        self.transform = transforms.Compose(steps)
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return self.transform(Image.open(self.files[index]).convert("RGB"))
+PEERS = ["cleanlab", "cross-entropy", "true-labels"]
+TEST_PER_CLASS = 60
 
 
-@torch.no_grad()
-def embed(files: list[str], name: str, size: int) -> np.ndarray:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    sized = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
-    model = timm.create_model(name, pretrained=True, num_classes=0, **sized).eval().to(device)
-    loader = DataLoader(Photos(files, size, model.pretrained_cfg), 64, num_workers=joblib.cpu_count())
-    return torch.cat([model(batch.to(device)).cpu() for batch in loader]).numpy()
+class Problem(NamedTuple):
+    train: Samples
+    """With the true labels."""
+    test: Samples
+    given: dict[str, list[str]]
+
+
+def table(args: argparse.Namespace) -> Problem:
+    train, test, truth = (read_samples(path, Config()) for path in (args.data, args.test, args.truth))
+    true_label = dict(zip(truth.paths, truth.labels, strict=True))
+    return Problem(replace(train, labels=[true_label[path] for path in train.paths]), test, {"given": train.labels})
+
+
+def cifar10n(args: argparse.Namespace) -> Problem:
+    clean = read_cifar10(args.data)
+    assert clean.test
+    return Problem(clean.train, clean.test, {name: read_cifar10(args.data, name).train.labels for name in args.labels})
+
+
+def small_classes(args: argparse.Namespace) -> Problem:
+    rng = np.random.default_rng(args.seed)
+    photos = Splits(read_samples(args.data, Config()), test=read_samples(args.test, Config()))
+    sets = [photos, read_cifar10(args.cifar10), read_mnist(args.mnist)]
+
+    def draw(split: str, low: int, high: int) -> Samples:
+        images, labels = [], []
+        for samples in (getattr(splits, split) for splits in sets):
+            for name in sorted(set(samples.labels)):
+                members = rng.permutation(np.flatnonzero(np.array(samples.labels) == name))
+                for row in members[: rng.integers(low, high + 1)]:
+                    images.append(samples.images[row])
+                    labels.append(name)
+        return Samples(list(map(str, range(len(images)))), labels, images)
+
+    train, test = draw("train", 20, 60), draw("test", TEST_PER_CLASS, TEST_PER_CLASS)
+    classes, true = np.unique(train.labels, return_inverse=True)
+    noises = {"clean": "sym:0", "sym 0.3": "sym:0.3", "pair 0.3": "pair:0.3"}
+    noisy = {name: corrupt(true, len(classes), noise, args.seed, np.empty).labels for name, noise in noises.items()}
+    return Problem(train, test, {name: classes[labels].tolist() for name, labels in noisy.items()})
+
+
+class SharedPasses:
+    """Remembers each image's feature map."""
+
+    def __init__(self) -> None:
+        self.known: dict[bytes, Tensor] = {}
+        self.compute = Network.maps
+        Network.maps = lambda network, images: self.maps(network, images)  # type: ignore[method-assign,assignment]
+
+    def maps(self, network: Network, images: Tensor) -> Tensor:
+        keys = [hashlib.sha256(image.tobytes()).digest() for image in images[:, :, ::4, ::4].cpu().numpy()]
+        if not all(key in self.known for key in keys):
+            self.known.update(zip(keys, self.compute(network, images).half(), strict=True))
+        return torch.stack([self.known[key].float() for key in keys])
+
+    def embed(self, images: list[Any], name: str, size: int) -> tuple[np.ndarray, float]:
+        card, network = describe(name), Network(create_model(name, 2, size, pretrained=True)).eval()
+        accelerator = start_accelerator()
+        with tempfile.TemporaryDirectory() as scratch:
+            pack = build_pack(images, size, interpolation=card.interpolation, cache_dir=scratch)
+            loader = create_loader(pack, np.zeros(len(pack)), mean=card.mean, std=card.std, device=accelerator.device)
+            features = scan(
+                accelerator, network.to(accelerator.device).features, ImageFeed(loader, CenterCrop(size)), 32
+            )
+        return features.cpu().numpy(), math.nan
+
+
+def ours(
+    problem: Problem, given: list[str], method: str, args: argparse.Namespace, timed: bool
+) -> list[tuple[Any, ...]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        options = {"model": args.model, "image_size": args.image_size, "freeze": True, "cache_dir": scratch}
+        splits = Splits(replace(problem.train, labels=given), test=problem.test)
+        run = fastplm.train(splits, f"{scratch}/run", method=method, **options)
+        seconds = time.perf_counter() - start if timed else math.nan
+        suspect = dict(zip(run.labels["path"].to_pylist(), run.labels["suspect"].to_pylist(), strict=True))
+        return [(run.metrics["test_accuracy"], np.array([suspect[path] for path in problem.train.paths]) > 0, seconds)]
+
+
+def peer(
+    problem: Problem, given: list[str], name: str, strengths: list[float], features: np.ndarray, seconds: float
+) -> list[tuple[Any, ...]]:
+    classes, labels = np.unique(problem.train.labels if name == "true-labels" else given, return_inverse=True)
+    results = []
+    for strength in strengths:
+        done = attempt(features[: len(given)], labels, features[len(given) :], strength, name == "cleanlab")
+        flagged = ~done.kept if name == "cleanlab" else classes[done.predictions] != given
+        results.append(
+            (np.mean(classes[done.test_predictions] == problem.test.labels), flagged, seconds + done.seconds)
+        )
+    return results
 
 
 def main() -> None:
+    problems = {"table": table, "cifar10n": cifar10n, "small-classes": small_classes}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("train", type=Path)
-    parser.add_argument("--test", type=Path, required=True)
-    parser.add_argument("--truth", type=Path, required=True)
+    parser.add_argument("problem", choices=problems)
+    for name in ("data", "--test", "--truth", "--cifar10", "--mnist"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--labels", nargs="+", default=["aggre", "worst"], help="of CIFAR-10N")
+    parser.add_argument("--seed", type=int, default=0, help="of the small classes")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--image-size", type=int, default=126)
-    parser.add_argument("--methods", nargs="+", default=["plm", "forward"])
+    parser.add_argument("--runs", nargs="+", default=["plm", "forward", *PEERS], help="our methods, and peers")
+    parser.add_argument("--results", type=Path, default=Path("runs/bench-audit"))
+    parser.add_argument("--strengths", nargs="+", type=float, default=[1e-4, 1e-3, 1e-2, 1e-1], help="the peers' C")
+    parser.add_argument("--share-passes", action="store_true")
     args = parser.parse_args()
-    train, test, truth = (read_samples(table, Config()) for table in (args.train, args.test, args.truth))
-    true_label = dict(zip(truth.paths, truth.labels, strict=True))
-    classes, given = np.unique(train.labels, return_inverse=True)
-    true = np.searchsorted(classes, [true_label[path] for path in train.paths])
-    print("| Run | Accuracy | F1 of the list | Flagged | Seconds |\n|---|--:|--:|--:|--:|")
+    shared = SharedPasses() if args.share_passes else None
+    problem = problems[args.problem](args)
+    folder = args.results / joblib.hash((problem.train.images, args.model, args.image_size, args.share_passes))
 
-    def report(name: str, results: list[tuple[float, np.ndarray, float]]) -> None:
-        accuracies, lists, times = zip(*results, strict=True)
-        f1, flagged = max(((f1_score(found, true != given), found) for found in lists), key=lambda pair: pair[0])
-        accuracy, seconds = max(accuracies), min(times)
-        print(f"| {name} | {100 * accuracy:.1f} | {f1:.3f} | {flagged.mean():.1%} | {seconds:.0f} |", flush=True)
+    def kept(name: str, compute: Any, *arguments: Any) -> Any:
+        if not (folder / name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            joblib.dump(compute(*arguments), folder / name)
+        return joblib.load(folder / name)
 
-    for method in args.methods:
-        with tempfile.TemporaryDirectory() as scratch:
-            start = time.perf_counter()
-            options = {"model": args.model, "image_size": args.image_size, "freeze": True, "cache_dir": scratch}
-            run = fastplm.train(args.train, f"{scratch}/run", test=args.test, method=method, **options)
-            suspect = dict(zip(run.labels["path"].to_pylist(), run.labels["suspect"].to_pylist(), strict=True))
-            flagged = np.array([suspect[path] for path in train.paths], bool)
-            report(f"fastplm, `{method}`", [(run.metrics["test_accuracy"], flagged, time.perf_counter() - start)])
-
-    start = time.perf_counter()
-    features, test_features = np.split(embed(train.images + test.images, args.model, args.image_size), [len(train)])
-    embedding = time.perf_counter() - start
-
-    def peer(labels: np.ndarray, strength: float, clean_first: bool) -> tuple[float, np.ndarray, float]:
-        start = time.perf_counter()
-        model, kept = LogisticRegression(C=strength, max_iter=300), np.ones(len(labels), bool)
-        if clean_first:
-            probs = cross_val_predict(model, features, labels, cv=5, method="predict_proba")
-            kept = ~find_label_issues(labels, probs, n_jobs=1)
-        model.fit(features[kept], labels[kept])
-        flagged = ~kept if clean_first else model.predict(features) != given
-        accuracy = np.mean(classes[model.predict(test_features)] == np.array(test.labels))
-        return float(accuracy), flagged, embedding + time.perf_counter() - start
-
-    for name, labels in {"cleanlab": given, "Cross-entropy": given, "True labels": true}.items():
-        report(name, [peer(labels, strength, name == "cleanlab") for strength in STRENGTHS])
+    print("| Labels | Run | Accuracy | F1 of the list | Flagged | Seconds |\n|---|---|--:|--:|--:|--:|")
+    for labels, given in problem.given.items():
+        wrong = np.array(given) != problem.train.labels
+        for name in args.runs:
+            key = f"{name}-{joblib.hash(given)}"
+            if name in PEERS:
+                images = [*problem.train.images, *problem.test.images]
+                results = kept(
+                    key,
+                    peer,
+                    problem,
+                    given,
+                    name,
+                    args.strengths,
+                    *kept("features", shared.embed if shared else embed, images, args.model, args.image_size),
+                )
+            else:
+                results = kept(key, ours, problem, given, name, args, not (shared and shared.known))
+            accuracies, lists, times = zip(*results, strict=True)
+            flagged = max(lists, key=lambda found: (f1_score(found, wrong), -found.sum()))
+            f1 = f"{f1_score(flagged, wrong):.3f}" if wrong.any() else ""
+            cells = [
+                labels,
+                name,
+                f"{100 * max(accuracies):.2f}",
+                f1,
+                f"{flagged.mean():.1%}",
+                f"{min(times):.0f}".replace("nan", ""),
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,59 +22,62 @@ from timm.optim import Muon
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from fastplm import job as job_module
 from fastplm.job import Job
 from fastplm.loaders.progress import console
 from fastplm.methods import shortcuts
-from fastplm.methods.shortcuts import embed, estimate_noise, fast_plan, fit_network
+from fastplm.methods.features import embed, linear_labeler
+from fastplm.methods.part_stages import make_part_labels
+from fastplm.methods.shortcuts import estimate_noise, fit_network
 from fastplm.network import Network
+from fastplm.optimizers import fast_plan
+from fastplm.ridge import Beliefs, Ridge
 from fastplm.transition import from_anchors
 
 
-def start_warm(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:
-    features, part_labels = embed(job, network, pooled_parts)
+def start_warm(job: Job, network: Network, with_parts: bool) -> tuple[Tensor, Tensor | None]:
+    features, part_labels = embed(job, network, with_parts)
     estimate = estimate_noise(features, job.labels, job.classes)
     network.set_head(estimate.weight, estimate.bias)
     return features, part_labels
 
 
-def cut_real_parts(job: Job, network: Network, pooled_parts: bool) -> tuple[Tensor, Tensor | None]:
-    return start_warm(job, network, pooled_parts=False)
+def cut_real_parts(job: Job, network: Network, with_parts: bool) -> tuple[Tensor, Tensor | None]:
+    features, _ = embed(job, network, with_parts=False)
+    return features, make_part_labels(job, linear_labeler(job, network, features), job.images)
 
 
-def use_anchors(features: Tensor, labels: Tensor, classes: int) -> Any:
-    estimate = estimate_noise(features, labels, classes)
-    noisy_probs = F.normalize(shortcuts.Ridge(features).fit(F.one_hot(labels).float())[0].clamp_min(0), p=1)
+def use_anchors(features: Tensor, labels: Tensor, classes: int, given: None, linear: bool) -> Any:
+    estimate = estimate_noise(features, labels, classes, given, linear)
+    noisy_probs = F.normalize(Ridge(features).fit(Beliefs.certain(labels, classes)).left_out().clamp_min(0), p=1)
     return estimate._replace(transition=from_anchors(noisy_probs, labels))
 
 
-def start_cold(job: Job, name: str, network: Network, *rest: Any) -> None:
-    if name == "classifier":
-        network.load_state_dict(job.network().state_dict())
-    fit_network(job, name, network, *rest)
+def start_cold(job: Job, network: Network, *rest: Any) -> None:
+    network.load_state_dict(job.network().state_dict())
+    fit_network(job, network, *rest)
 
 
-def use_muon(module: torch.nn.Module, lr: float, weight_decay: float, *rest: Any) -> Any:
-    plan = fast_plan(module, lr, weight_decay, *rest)
-    return plan._replace(optimizer=Muon(module.parameters(), lr, weight_decay)) if isinstance(module, Network) else plan
+def use_muon(weights: list[torch.nn.Parameter], lr: float, weight_decay: float, *rest: Any) -> Any:
+    return fast_plan(weights, lr, weight_decay, *rest)._replace(optimizers=(Muon(weights, lr, weight_decay),))
 
 
-def average_weights(job: Job, name: str, network: Network, *rest: Any) -> None:
+def average_weights(job: Job, network: Network, *rest: Any) -> None:
     average = AveragedModel(copy.deepcopy(network), multi_avg_fn=get_ema_multi_avg_fn(0.95), use_buffers=True)
     with network.register_forward_pre_hook(lambda *_: average.update_parameters(network) if network.training else None):
-        fit_network(job, name, network, *rest)
+        fit_network(job, network, *rest)
     network.load_state_dict(average.module.state_dict())
 
 
-def grow_resolution(job: Job, name: str, network: Network, loss: Any, epochs: int, *rest: Any) -> None:
+def grow_resolution(job: Job, network: Network, *rest: Any) -> None:
     """Three quarters of the side, for the first half of the steps."""
-    steps = iter(range(epochs * len(job.train_indices) // job.settings.batch_size // 2))
 
     def shrink(_: Network, inputs: tuple[Tensor]) -> Tensor:
-        early = network.training and next(steps, None) is not None
+        early = network.training and job.position.epochs < job.settings.epochs / 2
         return F.interpolate(inputs[0], scale_factor=0.75, mode="bilinear") if early else inputs[0]
 
     with network.register_forward_pre_hook(shrink):
-        fit_network(job, name, network, loss, epochs, *rest)
+        fit_network(job, network, *rest)
 
 
 Choice = tuple[dict[str, Any], dict[str, Callable]]
@@ -89,7 +92,7 @@ CHOICES: dict[str, Choice] = {
 SCRATCH_CHOICES: dict[str, Choice] = {"Classifier not started from the labeler": ({}, {"fit_network": start_cold})}
 PRETRAINED_CHOICES: dict[str, Choice] = {
     "Head started from the ridge solution": ({}, {"embed": start_warm}),
-    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts, "fit_network": start_cold}),
+    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts}),
     "Growing resolution": ({}, {"fit_network": grow_resolution}),
     "Heads only (`--freeze`)": ({"freeze": True}, {}),
 }
@@ -108,7 +111,9 @@ def main() -> None:
     for name, (options, patches) in (CHOICES | (SCRATCH_CHOICES if dataset == "mnist" else PRETRAINED_CHOICES)).items():
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
             for target, replacement in patches.items():
-                stack.enter_context(patch.object(shortcuts, target, replacement))
+                stack.enter_context(
+                    patch.object(job_module if target == "fast_plan" else shortcuts, target, replacement)
+                )
             start = time.process_time()
             run = recipe.train(data, f"{scratch}/run", schedule="fast", cache_dir=scratch, **given, **options)
         print(f"| {name} | {time.process_time() - start:.0f} | {100 * run.metrics['test_accuracy']:.2f} |", flush=True)

@@ -22,8 +22,7 @@ from torch import Tensor, nn
 
 from fastplm.loaders import Batch, RandomCrop, Sampler, build_pack, create_loader
 from fastplm.losses import joint_loss, noisy_log_probs
-from fastplm.methods.plm import WithU, as_u
-from fastplm.methods.stages import cross_entropy
+from fastplm.methods.stages import Together, cross_entropy
 from fastplm.models import create_model, describe
 from fastplm.network import Network, compile_mode
 from fastplm.runtime import precision_name, start_accelerator
@@ -95,12 +94,12 @@ def measure(name: str, setup: Setup, args: argparse.Namespace, cache: str) -> st
     network = Network(model, compile_mode=compile_mode(device, size) if setup.compiled else None)
     u_network = copy.deepcopy(network)
     u_network.model.reset_classifier(CLASSES**2)
-    both = WithU(network, u_network).to(device)
+    both = Together(network, u_network).to(device)
     transition = torch.full((CLASSES, CLASSES), 0.05, device=device).fill_diagonal_(0.55)
 
     def joint(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
         log_q = noisy_log_probs(outputs[0], transition)
-        return joint_loss(log_q, as_u(outputs[1], CLASSES), batch.labels, batch.labels[:, None])
+        return joint_loss(log_q, outputs[1].view(-1, CLASSES, CLASSES).sigmoid(), batch.labels, batch.labels[:, None])
 
     labeler = rate(accelerator, network.train(), cross_entropy, fixed, setup.lean, args.seconds)
     fed = rate(accelerator, network, cross_entropy, fresh, True, args.seconds) if setup.channels_last else None

@@ -12,11 +12,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .audit import Verdict, judge, too_rare
-from .ridge import Beliefs, Fit, Ridge, Rows
+from .ridge import Beliefs, Fit, Ridge, Rows, kernel_features
 from .transition import count_pairs, label_chances, true_class_posterior
 
 ROUNDS = 4
 SHARPNESS = 2
+KERNEL_UP_TO = 200_000
+"""Images. More would take gigabytes, and the kernel gains least where images are many."""
+LAST_BOLDNESS = 0.3
+"""People's wrong labels favour the runner-up class, so a temperature fitted to them is too soft to judge them by. The
+last round is sharper by this share, as far as the noise is believed."""
 PRIOR_IMAGES = 20
 """Each row of T starts from this many imagined images with evenly spread noise."""
 CONFIDENT_SHARE = 0.4
@@ -36,19 +41,22 @@ class Estimate(NamedTuple):
     """A linear head [C, D], [C] on the features that gives about `probs`."""
 
 
-def estimate_noise(features: Tensor, labels: Tensor, classes: int, transition: Tensor | None = None) -> Estimate:
-    """features [N, D], labels [N]. A given `transition` is used as it is."""
-    ridge, targets, rare = Ridge(features), Beliefs.certain(labels, classes), too_rare(labels)
-    verdict, probs = (
-        Verdict(labels.clone(), features.new_empty(len(labels))),
-        Beliefs.empty(len(labels), classes, labels.device),
-    )
-    for _ in range(ROUNDS):
+def estimate_noise(
+    features: Tensor, labels: Tensor, classes: int, transition: Tensor | None = None, linear: bool = False
+) -> Estimate:
+    """features [N, D], labels [N]. A given `transition` is used as it is.
+
+    `linear` does without the kernel, for features that were trained to separate these very classes.
+    """
+    count, plain, rare = len(labels), Ridge(features), too_rare(labels)
+    ridge = plain if linear or count > KERNEL_UP_TO else Ridge(kernel_features(features))
+    verdict, targets = Verdict(labels.clone(), features.new_empty(count)), Beliefs.certain(labels, classes)
+    probs = Beliefs.empty(count, classes, labels.device)
+    for number in range(1, ROUNDS + 1):
         scores = _Scores(ridge.fit(targets))
         noise = _CountedNoise(scores, labels) if transition is None else _GivenNoise(transition, labels)
-        sample = ridge.sample(classes)
-        sharpness = _inverse_temperature(scores[sample], noise.chances(sample))
-        targets = Beliefs.empty(len(labels), classes, labels.device)
+        sharpness = _inverse_temperature(scores, noise) * (1 + (number == ROUNDS) * LAST_BOLDNESS * noise.believed)
+        targets = Beliefs.empty(count, classes, labels.device)
         for rows in scores.pieces:
             own = (scores[rows] * sharpness).softmax(1)
             posterior = true_class_posterior(own, noise.chances(rows))
@@ -56,7 +64,8 @@ def estimate_noise(features: Tensor, labels: Tensor, classes: int, transition: T
             verdict.predicted[rows], verdict.p_label[rows] = judge(posterior, labels[rows])
             probs.set(rows, own)
             targets.set(rows, posterior**SHARPNESS)
-    (weight, bias), gain = scores.fit.head(), sharpness / scores.unit
+    scores = scores if ridge is plain else _Scores(plain.fit(targets))
+    (weight, bias), gain = scores.fit.head(), _inverse_temperature(scores, noise) / scores.unit
     return Estimate(probs, noise.transition(), verdict, targets, weight * gain[:, None], (bias - scores.floor) * gain)
 
 
@@ -84,6 +93,7 @@ class _Scores:
 class _GivenNoise(NamedTuple):
     matrix: Tensor
     labels: Tensor
+    believed: float = 1
 
     def transition(self) -> Tensor:
         return self.matrix
@@ -104,7 +114,7 @@ class _CountedNoise:
         confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
         # The half counts keep some doubt, so that even a clean set's labels are ranked.
         rate, confident_rate = (against.sum() + 0.5) / (count + 1), (confident.sum() + 0.5) / (len(confident) + 1)
-        self.believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1)
+        self.believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1).item()
         self.counts = count_pairs(self.votes, labels, classes).add_(PRIOR_IMAGES * rate / (classes - 1))
         self.counts.diagonal().add_(PRIOR_IMAGES * (1 - rate - rate / (classes - 1)))
         self.sizes = self.counts.sum(1)
@@ -123,8 +133,10 @@ class _CountedNoise:
         return own_label.lerp(chances, self.believed)
 
 
-def _inverse_temperature(scores: Tensor, chances: Tensor) -> float:
+def _inverse_temperature(scores: _Scores, noise: _GivenNoise | _CountedNoise) -> float:
     """The one under which the given labels are likeliest."""
+    rows = scores.fit.ridge.sample(len(scores.unit))
+    sample, chances = scores[rows], noise.chances(rows)
     candidates = [1.2**power for power in range(22)]
-    fits = [((scores * scale).softmax(1) * chances).sum(1).clamp_min(1e-12).log().mean() for scale in candidates]
+    fits = [((sample * scale).softmax(1) * chances).sum(1).clamp_min(1e-12).log().mean() for scale in candidates]
     return candidates[int(torch.stack(fits).argmax())]

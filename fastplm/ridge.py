@@ -16,7 +16,7 @@ CELLS = 2**22
 """Images times classes, or times features, in a piece."""
 TUNING_IMAGES = 10_000
 """The penalty is chosen on at most about this many images."""
-LIKELIEST = 16
+LIKELIEST, LANDMARKS = 16, 1024
 
 Rows = slice | Tensor
 
@@ -47,6 +47,22 @@ class Beliefs(NamedTuple):
 
     def times(self, matrix: Tensor, rows: Rows) -> Tensor:
         return F.embedding_bag(self.likeliest[rows], matrix, per_sample_weights=self.chances[rows], mode="sum")
+
+
+def kernel_features(features: Tensor) -> Tensor:
+    """[N, D] -> [N, at most LANDMARKS], whose products are about exp(cosine - 1) of the centred features (Nystroem).
+
+    It separates classes that lie close together, where one penalty on plain features is too coarse for them.
+    """
+    directions = F.normalize(features - features.mean(0))
+    landmarks = directions[torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:LANDMARKS]]
+    own = (landmarks @ landmarks.T - 1).exp().cpu().double()
+    own.diagonal().add_(1e-3)
+    whitening = torch.linalg.cholesky(own).inverse().T.to(features)
+    mapped = features.new_empty(len(features), len(landmarks))
+    for rows in spans(len(features), CELLS // LANDMARKS):
+        mapped[rows] = (directions[rows] @ landmarks.T - 1).exp_() @ whitening
+    return mapped
 
 
 class Ridge:

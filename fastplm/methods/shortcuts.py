@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..feed import FeatureFeed
 from ..job import Job, Outcome
 from ..loaders import Batch
-from ..losses import noisy_log_probs
+from ..losses import forward_loss, noisy_log_probs
 from ..network import Network
 from ..optimizers import fast_plan
 from ..out_of_sample import Estimate, estimate_noise
@@ -21,7 +21,7 @@ from .stages import cross_entropy, held_out_score, judge_labels, train_plainly
 
 LABELER_SHARE = 1 / 3
 """Of the classifier's epochs, for a network that starts from scratch."""
-PRIOR_VARIANCE = 64
+PRIOR_VARIANCE = 128
 """Of a logit, under the Gaussian prior on a frozen backbone's head."""
 U_STEPS, U_BATCH, U_RATE = 100, 512, 0.003
 
@@ -42,20 +42,19 @@ def fit_corrected(job: Job, with_parts: bool) -> Outcome:
     features, job.part_labels = embed(job, network, with_parts)
     with job.timed("transition"):
         job.labeler = linear_labeler(job, network, features) if settings.pretrained else copy.deepcopy(network)
-        estimate = estimate_noise(features, job.labels, job.classes, job.given_transition)
+        estimate = estimate_noise(
+            features, job.labels, job.classes, job.given_transition, linear=not settings.pretrained
+        )
     explain_parts = None if job.part_labels is None else fit_u(job, features, estimate, job.part_labels)
 
     def loss(logits: Tensor, batch: Batch) -> Tensor:
         if settings.freeze:
-            label_term = F.cross_entropy(logits, estimate.targets.dense(batch.indices), reduction="none")
-            if explain_parts is None:
-                return label_term
-        log_q = noisy_log_probs(logits, estimate.transition)
-        if not settings.freeze:
-            label_term = F.nll_loss(log_q, batch.labels, reduction="none")
+            losses = F.cross_entropy(logits, estimate.targets.dense(batch.indices), reduction="none")
+        else:
+            losses = forward_loss(logits, estimate.transition, batch.labels)
         if explain_parts is None:
-            return label_term
-        return (label_term + settings.part_weight * explain_parts(log_q.exp(), batch)) / 2
+            return losses
+        return losses + settings.part_weight * explain_parts(noisy_log_probs(logits, estimate.transition).exp(), batch)
 
     # Fine-tuning pretrained weights measured better from a fresh head than from the ridge solution.
     if settings.freeze or not settings.pretrained:

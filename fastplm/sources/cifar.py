@@ -104,7 +104,7 @@ def _human_labels(folder: Path, classes: int, name: str | None) -> tuple[np.ndar
         raise InputError(f"No {file} in or beside {folder}. It is at https://github.com/UCSC-REAL/cifar-10-100n.")
     import torch
 
-    allowed = [*((part, name) for name, part in ARRAY_PARTS.items()), np.dtypes.Int64DType]
+    allowed: list[Any] = [*((part, name) for name, part in ARRAY_PARTS.items()), np.dtypes.Int64DType]
     try:
         with torch.serialization.safe_globals(allowed):
             content = torch.load(path, weights_only=True)
