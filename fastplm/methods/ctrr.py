@@ -15,6 +15,7 @@ from .estimates import noise_rate
 from .stages import LabelTerm, Together, held_out_score
 
 AVERAGE, FLOOR = get_ema_multi_avg_fn(0.99), 1e-4
+PUBLISHED_EPOCHS, RAMP_EPOCHS = 550, 3
 
 
 def contrastive_loss(probs: Tensor, similarity: Tensor, threshold: float) -> Tensor:
@@ -55,7 +56,10 @@ class Views(nn.Module):
 
 
 def train(job: Job, term: LabelTerm | None = None) -> Outcome:
-    weight = 50 if job.classes <= 20 and noise_rate(job) < 0.3 else 130
+    epochs, published_weight = job.settings.epochs, 50 if job.classes <= 20 and noise_rate(job) < 0.3 else 130
+    # At its full weight from the first step, the term drowns the labels for longer than a short run lasts, and
+    # kills the units of a network without batch norm.
+    weight, ramp = published_weight * min(1, epochs / PUBLISHED_EPOCHS), min(RAMP_EPOCHS, epochs / 4)
     network, term, threshold = job.network(), term or LabelTerm(), min(4 / job.classes, 0.8)
     views = Views(job, network).to(job.device)
 
@@ -63,7 +67,7 @@ def train(job: Job, term: LabelTerm | None = None) -> Outcome:
         logits, embeddings, extra = outputs
         first, second = (F.normalize(rows).clamp(FLOOR, 1 - FLOOR) for rows in embeddings)
         regulariser = contrastive_loss(logits.softmax(1), first @ second.T, threshold)
-        return term.loss(logits.log_softmax(1), extra, batch) + weight * regulariser
+        return term.loss(logits.log_softmax(1), extra, batch) + weight * min(1, job.position.epochs / ramp) * regulariser
 
     plan = job.plan([*views.online.parameters(), *views.predictor.parameters()])
     job.fit("classifier", Together(network, views, term), loss, plan, held_out_score(job, network), coupled=True)

@@ -8,7 +8,7 @@ from ..job import Job, Outcome
 from ..loaders import Batch
 from .stages import held_out_score
 
-WARM_UP, MEMORY = 0.2, 0.1
+WARM_UP, MEMORY = 0.4, 0.1
 FIRST_THRESHOLD, LAST_THRESHOLD, THRESHOLD_STEP, SETTLED = 0.3, 0.9, 0.1, 0.001
 
 
