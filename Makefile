@@ -10,8 +10,9 @@ INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 demo: .venv/installed
 	$(BIN)/fastplm demo
 
+# Two workers share the cores, so their idle threads must sleep and not spin.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 # mypy reads a copy laid out as the package is installed, with loaders/ and recipes/ inside fastplm/.
 lint: $(INSTALLED)

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from .network import Network
 
 COLUMNS, MAX_SIDE, CROP_SHARE = 8, 112, 0.6
-ROWS = ("Given label", "Labeler", "Labeler, on a crop\nwithout the hot region", "Final model")
+ROWS = (
+    "Given label",
+    "Labeler, looking for\nthe given label",
+    "Labeler, on a crop\nwithout the hot region",
+    "Final model",
+)
 
 
 class Maps(NamedTuple):

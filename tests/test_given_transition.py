@@ -38,7 +38,7 @@ def test_arrays_and_rounded_rows(tmp_path):
         ("0.8,nan\n0.3,0.7", "from 0 to 1"),
         (",a,c\na,1,0\nb,0,1", "no column for the class 'b'"),
         ("0.8,x\n0.3,0.7", "cannot be read as a matrix"),
-        ("", "must be 2 x 2"),
+        ("", "holds no table"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):

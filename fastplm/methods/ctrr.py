@@ -67,7 +67,9 @@ def train(job: Job, term: LabelTerm | None = None) -> Outcome:
         logits, embeddings, extra = outputs
         first, second = (F.normalize(rows).clamp(FLOOR, 1 - FLOOR) for rows in embeddings)
         regulariser = contrastive_loss(logits.softmax(1), first @ second.T, threshold)
-        return term.loss(logits.log_softmax(1), extra, batch) + weight * min(1, job.position.epochs / ramp) * regulariser
+        return (
+            term.loss(logits.log_softmax(1), extra, batch) + weight * min(1, job.position.epochs / ramp) * regulariser
+        )
 
     plan = job.plan([*views.online.parameters(), *views.predictor.parameters()])
     job.fit("classifier", Together(network, views, term), loss, plan, held_out_score(job, network), coupled=True)

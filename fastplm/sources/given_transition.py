@@ -1,6 +1,7 @@
 """A user's own T: an array, a .npy file, or a table with or without class names."""
 
 import csv
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def read_transition(given: Any, classes: list[str]) -> np.ndarray:
         shape = " x ".join(map(str, matrix.shape)) or "one number"
         raise InputError(f"{origin} is {shape}, but the data has {count} classes, so it must be {count} x {count}.")
     if not ((matrix >= 0) & (matrix <= 1)).all():
-        raise InputError(f"{origin} must hold chances from 0 to 1, not counts or percentages.")
+        raise InputError(f"{origin} must hold a chance from 0 to 1 in every cell, not counts or percentages.")
     sums = matrix.sum(1)
     worst = np.abs(sums - 1).argmax()
     if abs(sums[worst] - 1) > TOLERANCE:
@@ -43,7 +44,7 @@ def read_transition(given: Any, classes: list[str]) -> np.ndarray:
 
 
 def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
-    lines = read_text(path).splitlines()
+    lines = io.StringIO(read_text(path), newline="").readlines()
 
     def split(delimiter: str) -> list[list[str]]:
         rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
@@ -56,7 +57,9 @@ def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
         return [[row[column] if column < len(row) else "" for column in used] for row in filled]
 
     rows = next((rows for rows in map(split, "\t;, ") if len(rows) > 1), [])
-    if rows and not _is_number(rows[0][0]):
+    if not rows:
+        raise InputError(f"{path} holds no table of at least two rows and two columns.")
+    if len(rows) != len(classes) and not _is_number(rows[0][0]):
         rows = _by_name(rows, classes, path)
     return [[float(cell.replace(",", ".")) for cell in row] for row in rows]
 
