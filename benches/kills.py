@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, the runs would ignore it
     rng, signals, stages, changed = random.Random(args.seed), Counter[str](), Counter[str](), 0
     print("| Options | Loader | Processes | Kills | Identical |\n|---|---|--:|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from accelerate import Accelerator
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 GPU_POLL_STEPS = 16  # agreeing makes the host wait for the device
 
 
@@ -18,7 +19,9 @@ class Interruptions:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._catch) for number in (signal.SIGINT, signal.SIGTERM)}
+            # A shell starts its background jobs with Ctrl-C ignored.
+            heard = [number for number in STOP_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+            self._handlers = {number: signal.signal(number, self._catch) for number in heard}
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:

@@ -27,6 +27,8 @@ PRIOR_IMAGES = 20
 CONFIDENT_SHARE = 0.4
 HARD_IMAGE_ALLOWANCE = 3
 """People mislabel hard images more often: all images may be up to this many times as noisy as the confident ones."""
+DOUBTED_BELOW = 0.7
+"""With weak features, even confident votes are sometimes wrong. A believed share below this is mostly such errors."""
 
 
 class Estimate(NamedTuple):
@@ -114,7 +116,8 @@ class _CountedNoise:
         confident = against[(top[:, 0] - top[:, 1]).topk(math.ceil(CONFIDENT_SHARE * count)).indices]
         # The half counts keep some doubt, so that even a clean set's labels are ranked.
         rate, confident_rate = (against.sum() + 0.5) / (count + 1), (confident.sum() + 0.5) / (len(confident) + 1)
-        self.believed = (HARD_IMAGE_ALLOWANCE * confident_rate / rate).clamp_max(1).item()
+        share = min(1, (HARD_IMAGE_ALLOWANCE * confident_rate / rate).item())
+        self.believed = share * min(1, share / DOUBTED_BELOW) ** 2
         self.counts = count_pairs(self.votes, labels, classes).add_(PRIOR_IMAGES * rate / (classes - 1))
         self.counts.diagonal().add_(PRIOR_IMAGES * (1 - rate - rate / (classes - 1)))
         self.sizes = self.counts.sum(1)

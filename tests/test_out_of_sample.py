@@ -7,8 +7,8 @@ from fastplm.out_of_sample import estimate_noise
 from fastplm.ridge import Beliefs, Ridge
 
 
-def clusters(sizes, spread):
-    torch.manual_seed(0)
+def clusters(sizes, spread, seed=0):
+    torch.manual_seed(seed)
     labels = torch.repeat_interleave(torch.tensor(sizes))
     return torch.randn(len(sizes), 64)[labels] + spread * torch.randn(len(labels), 64), labels
 
@@ -33,8 +33,9 @@ def test_dozens_of_small_classes_with_noise(size):
     torch.testing.assert_close(estimate.transition.sum(1), torch.ones(36))
 
 
-def test_hard_but_clean_labels_are_left_alone_and_so_are_rare_classes():
-    features, labels = clusters([1, 3] + [40] * 30, 2.5)
+@pytest.mark.parametrize("seed", range(4))
+def test_hard_but_clean_labels_are_left_alone_and_so_are_rare_classes(seed):
+    features, labels = clusters([1, 3] + [40] * 30, 2.5, seed)
     estimate = estimate_noise(features, labels, 33)
     suspect = estimate.verdict.predicted != labels
     assert (estimate.probs.dense().argmax(1) != labels).float().mean() > 0.1

@@ -241,11 +241,11 @@ def write_clothing1m(root, digits):
 
 
 def test_the_clothing1m_recipe(tmp_path, digits):
-    small = {"model": "resnet10t", "pretrained": False, "image_size": 32, "epochs": 5, "batch_size": 32}
+    small = {"model": "test_resnet", "pretrained": False, "image_size": 32, "epochs": 15, "batch_size": 16}
     run = clothing1m.RECIPE.train(write_clothing1m(tmp_path, digits), tmp_path / "run", flip=False, **small)
     assert run.classes == list("jihgfedcbaz")
     assert (run.config["schedule"], run.config["lr"], run.config["balanced"]) == ("paper", 0.01, True)
-    assert run.metrics["test_accuracy"] > 0.2
+    assert run.metrics["test_accuracy"] > 0.5
 
 
 @pytest.mark.gpu
