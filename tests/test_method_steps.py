@@ -100,6 +100,16 @@ def test_dmi():
     assert not probs.grad.any()
 
 
+@pytest.mark.parametrize(("last", "nearly_singular"), [(0.4, False), (0.899, True)])
+def test_dmi_survives_a_nearly_singular_batch(last, nearly_singular):
+    logits = two_columns(0.9, 0.8, 0.8, last).log().requires_grad_()
+    losses = [dmi.dmi_loss(logits.softmax(1), tensor([0, 0, 1, 1])) for _ in range(2)]
+    losses[1] = dmi.clipped(losses[1], logits)
+    plain, bounded = (torch.autograd.grad(loss, logits)[0] for loss in losses)
+    assert losses[0] == losses[1] and (plain.norm() > 100) == nearly_singular
+    torch.testing.assert_close(bounded, plain * min(1, dmi.MAX_GRADIENT / plain.norm()))
+
+
 def test_class2simi():
     close(class2simi.pair_chances(T), [0.63, 0.38])
     close(class2simi.pair_chances(tensor(symmetric(10, 0.4))), [0.377778, 0.069136])

@@ -34,6 +34,8 @@ def test_every_method_learns_through_planted_noise(tmp_path, four_digits, stages
     # near the identity, which disputes few labels.
     assert run.metrics["test_accuracy"] > (0.6 if "causalnl" in method else 0.8)
     assert run.metrics["suspect_f1"] > (0.4 if "causalnl" in method or not run.config["anchor_filter"] else 0.7)
+    last = run.metrics["history"][-1]["score"]  # an accuracy or a log-likelihood; a kept epoch may hide a collapse
+    assert (last if last >= 0 else np.exp(last)) > 0.3
     assert run.transition.sum(1) == pytest.approx(1, abs=1e-4) and len(run.labels) == 520
     assert {path.name for path in tmp_path.glob("[!.]*")} == set(run_folder.FILES)
 

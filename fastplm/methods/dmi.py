@@ -12,7 +12,10 @@ from ..job import Job, Outcome
 from ..loaders import Batch
 from .stages import held_out_score, labeler
 
-LR_FACTOR = 0.01
+LR_FACTORS = {"paper": 0.001, "fast": 0.01}
+"""The gradient is many times that of cross-entropy, which matters more to SGD than to Adam."""
+MAX_GRADIENT = 3
+"""On a batch's logits. It grows with the joint's inverse, so one nearly singular batch would wreck the network."""
 
 
 def dmi_loss(probs: Tensor, labels: Tensor) -> Tensor:
@@ -22,6 +25,13 @@ def dmi_loss(probs: Tensor, labels: Tensor) -> Tensor:
     if not torch.linalg.slogdet(joint.detach()).logabsdet.isfinite():
         return (0 * joint.sum() - floor).to(probs)
     return -torch.logaddexp(torch.linalg.slogdet(joint).logabsdet, floor).to(probs)
+
+
+def clipped(loss: Tensor, logits: Tensor) -> Tensor:
+    """The same value, with a gradient no longer than `MAX_GRADIENT`."""
+    (gradient,) = torch.autograd.grad(loss, logits)
+    gradient = gradient / (gradient.norm() / MAX_GRADIENT).clamp_min(1)
+    return loss.detach() + (gradient * (logits - logits.detach())).sum()
 
 
 def train(job: Job) -> Outcome:
@@ -38,9 +48,10 @@ def train(job: Job) -> Outcome:
         return np.concatenate([np.resize(rng.permutation(own), (steps, each)) for own in members], 1)
 
     def loss(logits: Tensor, batch: Batch) -> Tensor:
-        return dmi_loss(logits[:, columns].softmax(1), torch.searchsorted(columns, batch.labels))
+        return clipped(dmi_loss(logits[:, columns].softmax(1), torch.searchsorted(columns, batch.labels)), logits)
 
-    plan, score = job.plan(network.parameters(), lr_factor=LR_FACTOR), held_out_score(job, network)
+    plan = job.plan(network.parameters(), lr_factor=LR_FACTORS[job.settings.schedule])
+    score = held_out_score(job, network)
     job.fit("classifier", network, loss, plan, score, draw=draw, coupled=True)
     start_is_better = len(job.held_indices) > 0 and held_out_score(job, start)() > score()
     return Outcome(start if start_is_better else network)
