@@ -93,6 +93,12 @@ def test_equal_losses_and_empty_selections():
     assert dividemix.clean_chances(torch.ones(9)).tolist() == [1] * 9
 
 
+@pytest.mark.parametrize(("steps", "start", "end"), [(300, 100, 200), (12_000, 400, 3_600), (100_000, 2_000, 18_000)])
+def test_co_teaching_drops_nothing_until_the_classes_could_be_learned(steps, start, end):
+    shares = [co_teaching.dropped_share(step, steps) for step in (0, start, (start + end) / 2, end, steps)]
+    assert shares == pytest.approx([0, 0, 0.5, 1, 1])
+
+
 def test_dmi():
     probs = two_columns(0.9, 0.8, 0.3, 0.4).requires_grad_()
     close(dmi.dmi_loss(probs, tensor([0, 0, 1, 1])), -0.693647)

@@ -10,16 +10,29 @@ from ..loaders import Batch
 from .estimates import noise_rate
 from .stages import Together, cross_entropy, held_out_score, masked_mean, smallest
 
-RAMP = 9 / 50
+WARM_UP, RAMP, PUBLISHED_STEPS_PER_EPOCH = 1, 8, 400  # epochs, of 50
 
 
 def kept_count(batch_size: int, drop_rate: float) -> int:
     return max(1, int((1 - drop_rate) * batch_size))
 
 
+def dropped_share(step: float, steps: int) -> float:
+    """Of the noise rate: none at first, and then rising to all of it.
+
+    A class that is dropped before it has been learned never comes back. So a short run keeps the published number of
+    steps for each phase, up to a third of its own.
+    """
+    warm_up, ramp = (
+        max(epochs / 50 * steps, min(epochs * PUBLISHED_STEPS_PER_EPOCH, steps / 3)) for epochs in (WARM_UP, RAMP)
+    )
+    return min(max(step - warm_up, 0) / ramp, 1)
+
+
 def kept_now(job: Job, batch: Batch, rate: float) -> int:
-    """The share that is dropped rises from nothing to the noise rate."""
-    return kept_count(len(batch.labels), rate * min(job.position.epochs / (RAMP * job.settings.epochs), 1))
+    position = job.position
+    share = dropped_share(position.epochs * position.steps, job.settings.epochs * position.steps)
+    return kept_count(len(batch.labels), rate * share)
 
 
 def exchange(ranked_by: Sequence[Tensor], losses: Sequence[Tensor], count: int) -> Tensor:
