@@ -1,6 +1,7 @@
 """Every method as a whole run."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,6 +140,16 @@ def test_a_factored_u_learns_under_the_paper_schedule(tmp_path, four_digits, qui
     options = {**quick, "epochs": 10, "pad": 1, "noise": "sym:0.3", "lr": 0.03}
     run = fastplm.train(out=tmp_path, schedule="paper", u_form="factored", **four_digits, **options)
     assert run.metrics["test_accuracy"] > 0.85
+
+
+def test_the_manuals_example_of_a_new_method(tmp_path, four_digits, quick, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs" / "methods.md").read_text(encoding="utf-8")
+    (tmp_path / "gce.py").write_text(manual.split("```python\n")[1].split("```")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METHODS, "gce", None)  # so that it is removed afterwards
+    __import__("gce")
+    run = fastplm.train(out=tmp_path / "run", method="gce", noise="sym:0.3", **four_digits, **{**quick, "epochs": 5})
+    assert run.metrics["test_accuracy"] > 0.8
 
 
 @pytest.mark.gpu
