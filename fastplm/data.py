@@ -18,6 +18,7 @@ from .models import describe
 from .noise import corrupt
 from .sources import Samples, Splits
 from .sources.given_transition import read_transition
+from .sources.samples import order_classes
 
 MAX_IMAGES, MAX_CLASSES = 10_000_000, 10_000
 MAX_CELLS = 1_000_000_000
@@ -98,7 +99,7 @@ def prepare(splits: Splits, settings: Settings, device: torch.device) -> Data:
     packs, card = pack_splits(splits, settings), describe(settings.model)
     present = [splits.train.labels[row] for row in packs["train"].usable.tolist()]
     check_size(present, settings)
-    classes = splits.train.classes or sorted(set(present))
+    classes = splits.train.classes or order_classes(present)
     transition = None if settings.transition is None else read_transition(settings.transition, classes)
     _warn_of_lookalikes(classes)
 

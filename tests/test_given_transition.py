@@ -1,7 +1,10 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
+import fastplm
 from fastplm import InputError
+from fastplm.noise import pair
 from fastplm.sources.given_transition import read_transition
 
 T = [[0.8, 0.2], [0.3, 0.7]]
@@ -26,6 +29,20 @@ def test_arrays_and_rounded_rows(tmp_path):
     np.save(tmp_path / "t.npy", T)
     np.testing.assert_allclose(read_transition(tmp_path / "t.npy", ["a", "b"]), T, atol=1e-6)
     np.testing.assert_allclose(read_transition([[0.33] * 3] * 3, list("abc")).sum(1), 1, atol=1e-6)
+
+
+def test_a_data_frame_is_read_by_its_names():
+    named = pa.table({"true": ["b", "a"], "b": [0.7, 0.2], "a": [0.3, 0.8]})
+    np.testing.assert_allclose(read_transition(named, ["a", "b"]), T, atol=1e-6)
+    with pytest.raises(InputError, match="no row for the class 'a'"):
+        read_transition(named.drop_columns("true"), ["a", "b"])
+    np.testing.assert_allclose(read_transition(named.to_pandas().set_index("true"), ["a", "b"]), T, atol=1e-6)
+
+
+def test_row_ten_belongs_to_class_ten(tmp_path, digits, quick):
+    run = fastplm.train((digits[0][:120], np.arange(120) % 12), tmp_path, transition=pair(12, 0.3), **quick)
+    assert run.classes == list(map(str, range(12)))
+    assert read_transition(tmp_path / "transition.csv", run.classes)[9, 10] == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize(

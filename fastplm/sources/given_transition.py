@@ -1,4 +1,4 @@
-"""A user's own T: an array, a .npy file, or a table with or without class names."""
+"""A user's own T: an array, a data frame, a .npy file, or a table with or without class names."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ import numpy as np
 from ..loaders.errors import InputError
 from ..spreadsheet import unescape
 from .samples import normalise_label
-from .tables import read_text
+from .tables import as_text, frame_columns, read_text
 
 TOLERANCE = 0.02  # room for values that were rounded to two decimals
 
@@ -22,6 +22,8 @@ def read_transition(given: Any, classes: list[str]) -> np.ndarray:
         if isinstance(given, str | os.PathLike):
             path = Path(given).expanduser()
             given = np.load(path) if path.suffix.lower() == ".npy" else _read_table(path, classes)
+        elif hasattr(given, "columns"):
+            given = _by_name(_frame_rows(given, len(classes)), classes, origin)
         matrix = np.array(np.asarray(given), dtype=np.float64)
     except InputError:
         raise
@@ -64,19 +66,27 @@ def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
     return [[float(cell.replace(",", ".")) for cell in row] for row in rows]
 
 
+def _frame_rows(frame: Any, count: int) -> list[list[str]]:
+    """With the rows' names in front, which pandas may keep in its index."""
+    columns = [[name, *cells] for name, cells in frame_columns(frame).items()]
+    if len(columns) == count and hasattr(frame, "index"):
+        columns.insert(0, ["", *map(as_text, frame.index)])
+    return list(map(list, zip(*columns, strict=True)))
+
+
 def _is_number(cell: str) -> bool:
     return cell[:1].isdigit() or cell[:1] in (".", "-")
 
 
-def _by_name(rows: list[list[str]], classes: list[str], path: Path) -> list[list[str]]:
+def _by_name(rows: list[list[str]], classes: list[str], origin: object) -> list[list[str]]:
     places = []
     for side, cells in (("row", [row[0] for row in rows[1:]]), ("column", rows[0][1:])):
         place = {normalise_label(unescape(cell)): number for number, cell in enumerate(cells, 1)}
         if missing := [name for name in classes if name not in place]:
             raise InputError(
-                f"{path} has no {side} for the class {missing[0]!r}. Name the rows and columns, or neither."
+                f"{origin} has no {side} for the class {missing[0]!r}. Name the rows and columns, or give only numbers."
             )
         if len(cells) != len(classes):
-            raise InputError(f"{path} has {len(cells)} {side}s, but the data has {len(classes)} classes.")
+            raise InputError(f"{origin} has {len(cells)} {side}s, but the data has {len(classes)} classes.")
         places.append([place[name] for name in classes])
     return [[rows[row][column] for column in places[1]] for row in places[0]]

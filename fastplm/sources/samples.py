@@ -1,7 +1,8 @@
 """The one table that every source becomes."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,12 @@ from ..loaders.errors import InputError
 def normalise_label(label: str) -> str:
     """macOS stores folder names decomposed, while tables hold them composed, and pasted text has hard spaces."""
     return unicodedata.normalize("NFC", label).replace("\xa0", " ")
+
+
+def order_classes(labels: Iterable[str]) -> list[str]:
+    """Numbered classes go by value, so that class 10 is row 10 of T and output 10 of the model."""
+    names = sorted(set(labels))
+    return sorted(names, key=int) if all(re.fullmatch("-?[0-9]{1,18}", name) for name in names) else names
 
 
 @dataclass
