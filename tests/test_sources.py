@@ -120,6 +120,15 @@ def test_a_folder_that_may_be_a_split_or_a_class_gets_a_message(tmp_path, write_
         read_splits(tmp_path, None, None, Config())
 
 
+def test_no_folder_beside_the_splits_is_dropped_silently(tmp_path, write_folders, capsys):
+    write_folders(tmp_path, {"train/a": 1, "train/b": 1, "val/a": 1, "more/a": 1})
+    assert read_splits(tmp_path, None, None, Config()).train.labels == ["a", "b"]
+    assert "more, which is not named as a split" in capsys.readouterr().err
+    write_folders(tmp_path, {"validation/a": 1})
+    with pytest.raises(InputError, match="named as the val split"):
+        read_splits(tmp_path, None, None, Config())
+
+
 def test_arrays_in_any_layout():
     pixels = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), np.uint8)
     for images in (pixels, pixels / 255, torch.from_numpy(pixels).permute(0, 3, 1, 2), list(pixels)):

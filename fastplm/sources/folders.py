@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..loaders.errors import InputError
+from ..loaders.progress import say
 from .samples import Samples
 
 SPLIT_NAMES = {
@@ -26,6 +27,9 @@ def find_splits(folder: Path) -> dict[str, Path]:
     if "train" not in splits:
         return {}
     if len(splits) > 1 or len(children) == 1:
+        for child in children:
+            if child not in splits.values():
+                _pass_over(child, splits)
         return splits
     inside = [entry for entry in splits["train"].iterdir() if not is_hidden(entry.name)]
     if len(inside) > 1 and all(entry.is_dir() for entry in inside):
@@ -34,6 +38,12 @@ def find_splits(folder: Path) -> dict[str, Path]:
             "For the split, give that folder as DATA; for a class, list the images in a table."
         )
     return {}
+
+
+def _pass_over(folder: Path, splits: dict[str, Path]) -> None:
+    if split := SPLIT_NAMES.get(folder.name.lower()):
+        raise InputError(f"Both {folder} and {splits[split]} are named as the {split} split. Rename or merge one.")
+    say(f"Not using {folder}, which is not named as a split.")
 
 
 def read_folder(folder: Path) -> Samples:
