@@ -93,7 +93,7 @@ def test_crop_strategies(tmp_path, four_digits, monkeypatch, require, loader, cr
     fastplm.train(out=tmp_path, crops=crops, loader=loader, schedule=schedule, **four_digits, **options)
     data, _, part_labels = found
     assert part_labels.shape == (520, 2 if crops == "emphasized" else 5)
-    assert (part_labels[:, -1].numpy() == data.train.labels).mean() > 0.6  # a large part shows the image's class
+    assert (part_labels[:, -1].cpu().numpy() == data.train.labels).mean() > 0.6  # a large part shows the image's class
 
 
 @pytest.mark.parametrize(
