@@ -14,6 +14,7 @@ import fastplm
 from fastplm import InputError, defaults, run_folder
 from fastplm.config import Config
 from fastplm.data import check_size
+from fastplm.loaders import Batch
 from fastplm.methods import features, shortcuts
 from fastplm.methods.part_stages import BeforeThaw, Parts
 from fastplm.methods.stages import Together
@@ -57,6 +58,21 @@ def test_a_pretrained_backbone_moves_only_unless_frozen(tmp_path, few, backbone,
     run = fastplm.train(few, tmp_path, model=backbone, freeze=freeze, schedule=schedule, epochs=2, image_size=24)
     before = timm.create_model(backbone, pretrained=True).blocks[0].mlp.fc1.weight
     assert torch.equal(run.model.blocks[0].mlp.fc1.weight, before) == freeze
+
+
+def test_fine_tuning_first_pulls_up_a_class_that_the_head_has_lost(tmp_path, digits, backbone, monkeypatch):
+    def measure_pull(job, network, loss, transition):
+        indices = torch.where(job.labels == 0)[0]
+        for job.position.epoch in range(2):
+            job.position.steps = 100
+            logits = torch.tensor([[-30.0, 0, 0]]).repeat(len(indices), 1).requires_grad_()
+            loss(logits, Batch(None, job.labels[indices], indices)).sum().backward()
+            pulls.append(-logits.grad[:, 0].mean().item())
+
+    pulls, data = [], tuple(values[digits[1] < 3] for values in digits)
+    monkeypatch.setattr(shortcuts, "fit_network", measure_pull)
+    fastplm.train(data, tmp_path, model=backbone, image_size=32, freeze=False, epochs=2, noise="sym:0.2")
+    assert pulls[0] > 0.5 and pulls[1] == pytest.approx(0, abs=1e-6)  # the forward loss alone has none
 
 
 def test_the_seed_decides_the_model_and_test_labels_do_not(tmp_path, few, quick):

@@ -21,6 +21,9 @@ from .stages import cross_entropy, held_out_score, judge_labels, train_plainly
 
 LABELER_SHARE = 1 / 3
 """Of the classifier's epochs, for a network that starts from scratch."""
+GUIDED_SHARE = 0.5
+"""Of fine-tuning, over which the estimate's targets give way to the forward loss. That loss has no gradient for a class
+whose probability has fallen to zero, so a fresh head left to it can lose a whole class to a look-alike."""
 PRIOR_VARIANCE = 128
 """Of a logit, under the Gaussian prior on a frozen backbone's head."""
 U_STEPS, U_BATCH, U_RATE = 100, 512, 0.003
@@ -47,11 +50,16 @@ def fit_corrected(job: Job, with_parts: bool) -> Outcome:
         )
     explain_parts = None if job.part_labels is None else fit_u(job, features, estimate, job.part_labels)
 
+    def target_loss(logits: Tensor, batch: Batch) -> Tensor:
+        return F.cross_entropy(logits, estimate.targets.dense(batch.indices), reduction="none")
+
+    def corrected_loss(logits: Tensor, batch: Batch) -> Tensor:
+        losses = forward_loss(logits, estimate.transition, batch.labels)
+        guidance = 1 - job.position.epochs / (GUIDED_SHARE * settings.epochs)
+        return losses.lerp(target_loss(logits, batch), guidance) if settings.pretrained and guidance > 0 else losses
+
     def loss(logits: Tensor, batch: Batch) -> Tensor:
-        if settings.freeze:
-            losses = F.cross_entropy(logits, estimate.targets.dense(batch.indices), reduction="none")
-        else:
-            losses = forward_loss(logits, estimate.transition, batch.labels)
+        losses = (target_loss if settings.freeze else corrected_loss)(logits, batch)
         if explain_parts is None:
             return losses
         return losses + settings.part_weight * explain_parts(noisy_log_probs(logits, estimate.transition).exp(), batch)
