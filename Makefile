@@ -14,13 +14,14 @@ demo: .venv/installed
 test: $(INSTALLED)
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
-# mypy reads a copy laid out as the package is installed, with loaders/ and recipes/ inside fastplm/.
+# mypy and import-linter read a copy laid out as the package is installed, with loaders/ and recipes/ inside fastplm/.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/types && mkdir -p build/types
 	cp -R fastplm benches build/types && cp -R loaders recipes build/types/fastplm
 	cd build/types && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fastplm benches
+	cd build/types && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

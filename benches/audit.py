@@ -27,16 +27,15 @@ from audit_peers import attempt, embed
 from torch import Tensor
 
 import fastplm
-from fastplm.audit import f1_score
+from fastplm.audit.verdicts import f1_score
 from fastplm.config import Config
-from fastplm.defaults import DEFAULT_MODEL
-from fastplm.feed import ImageFeed
+from fastplm.data.noise import corrupt
+from fastplm.engine.feeds import ImageFeed
+from fastplm.engine.runtime import start_accelerator
+from fastplm.engine.scanning import scan
 from fastplm.loaders import CenterCrop, build_pack, create_loader
-from fastplm.models import create_model, describe
-from fastplm.network import Network
-from fastplm.noise import corrupt
-from fastplm.runtime import start_accelerator
-from fastplm.scanning import scan
+from fastplm.models.building import create_model, describe
+from fastplm.models.network import Network
 from fastplm.sources import Samples, Splits, read_samples
 from fastplm.sources.cifar import read_cifar10
 from fastplm.sources.public import read_mnist
@@ -70,7 +69,8 @@ def small_classes(args: argparse.Namespace) -> Problem:
     sets = [photos, read_cifar10(args.cifar10), read_mnist(args.mnist)]
 
     def draw(split: str, low: int, high: int) -> Samples:
-        images, labels = [], []
+        images = []
+        labels = []
         for samples in (getattr(splits, split) for splits in sets):
             for name in sorted(set(samples.labels)):
                 members = rng.permutation(np.flatnonzero(np.array(samples.labels) == name))
@@ -79,7 +79,8 @@ def small_classes(args: argparse.Namespace) -> Problem:
                     labels.append(name)
         return Samples(list(map(str, range(len(images)))), labels, images)
 
-    train, test = draw("train", 20, 60), draw("test", TEST_PER_CLASS, TEST_PER_CLASS)
+    train = draw("train", 20, 60)
+    test = draw("test", TEST_PER_CLASS, TEST_PER_CLASS)
     classes, true = np.unique(train.labels, return_inverse=True)
     noises = {"clean": "sym:0", "sym 0.3": "sym:0.3", "pair 0.3": "pair:0.3"}
     noisy = {name: corrupt(true, len(classes), noise, args.seed, np.empty).labels for name, noise in noises.items()}
@@ -101,14 +102,14 @@ class SharedPasses:
         return torch.stack([self.known[key].float() for key in keys])
 
     def embed(self, images: list[Any], name: str, size: int) -> tuple[np.ndarray, float]:
-        card, network = describe(name), Network(create_model(name, 2, size, pretrained=True)).eval()
+        card = describe(name)
+        network = Network(create_model(name, 2, size, pretrained=True)).eval()
         accelerator = start_accelerator()
         with tempfile.TemporaryDirectory() as scratch:
             pack = build_pack(images, size, interpolation=card.interpolation, cache_dir=scratch)
             loader = create_loader(pack, np.zeros(len(pack)), mean=card.mean, std=card.std, device=accelerator.device)
-            features = scan(
-                accelerator, network.to(accelerator.device).features, ImageFeed(loader, CenterCrop(size)), 32
-            )
+            feed = ImageFeed(loader, CenterCrop(size))
+            (features,) = scan(accelerator, network.to(accelerator.device).features, feed, 32, lambda rows, _: (rows,))
         return features.cpu().numpy(), math.nan
 
 
@@ -147,7 +148,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--labels", nargs="+", default=["aggre", "worst"], help="of CIFAR-10N")
     parser.add_argument("--seed", type=int, default=0, help="of the small classes")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=Config().rules.pretrained_model)
     parser.add_argument("--image-size", type=int, default=126)
     parser.add_argument("--runs", nargs="+", default=["plm", "forward", *PEERS], help="our methods, and peers")
     parser.add_argument("--results", type=Path, default=Path("runs/bench-audit"))

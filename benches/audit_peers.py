@@ -44,7 +44,8 @@ class Photos(Dataset):
 
 @torch.no_grad()
 def embed(images: list[Any], name: str, size: int) -> tuple[np.ndarray, float]:
-    start, device = time.perf_counter(), "cuda" if torch.cuda.is_available() else "cpu"
+    start = time.perf_counter()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     sized = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
     model = timm.create_model(name, pretrained=True, num_classes=0, **sized).eval().to(device)
     loader = DataLoader(Photos(images, size, model.pretrained_cfg), 64, num_workers=joblib.cpu_count())
@@ -54,7 +55,8 @@ def embed(images: list[Any], name: str, size: int) -> tuple[np.ndarray, float]:
 
 def attempt(features: np.ndarray, labels: np.ndarray, test: np.ndarray, strength: float, cleanlab: bool) -> Attempt:
     start = time.perf_counter()
-    model, kept = LogisticRegression(C=strength, max_iter=300), np.ones(len(labels), bool)
+    model = LogisticRegression(C=strength, max_iter=300)
+    kept = np.ones(len(labels), bool)
     if cleanlab:
         probs = cross_val_predict(model, features, labels, cv=5, method="predict_proba")
         kept = ~find_label_issues(labels, probs, n_jobs=1)

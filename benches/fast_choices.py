@@ -23,27 +23,27 @@ from torch import Tensor
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from fastplm import job as job_module
+from fastplm.console import console
+from fastplm.engine.optimizers import fast_plan
 from fastplm.job import Job
-from fastplm.loaders.progress import console
-from fastplm.methods import shortcuts
-from fastplm.methods.features import embed, linear_labeler
-from fastplm.methods.part_stages import make_part_labels
-from fastplm.methods.shortcuts import estimate_noise, fit_network
-from fastplm.network import Network
-from fastplm.optimizers import fast_plan
-from fastplm.ridge import Beliefs, Ridge
+from fastplm.methods.shared import fast_schedule
+from fastplm.methods.shared.fast_schedule import estimate_noise, fit_network
+from fastplm.methods.shared.features import embed, embed_with_parts, linear_labeler
+from fastplm.methods.shared.part_stages import make_part_labels
+from fastplm.models.network import Network
+from fastplm.out_of_sample.ridge import Beliefs, Ridge
 from fastplm.transition import from_anchors
 
 
-def start_warm(job: Job, network: Network, with_parts: bool) -> tuple[Tensor, Tensor | None]:
-    features, part_labels = embed(job, network, with_parts)
+def start_warm(job: Job, network: Network) -> tuple[Tensor, Tensor]:
+    features, part_labels = embed_with_parts(job, network)
     estimate = estimate_noise(features, job.labels, job.classes)
     network.set_head(estimate.weight, estimate.bias)
     return features, part_labels
 
 
-def cut_real_parts(job: Job, network: Network, with_parts: bool) -> tuple[Tensor, Tensor | None]:
-    features, _ = embed(job, network, with_parts=False)
+def cut_real_parts(job: Job, network: Network) -> tuple[Tensor, Tensor]:
+    features = embed(job, network)
     return features, make_part_labels(job, linear_labeler(job, network, features), job.images)
 
 
@@ -91,8 +91,8 @@ CHOICES: dict[str, Choice] = {
 }
 SCRATCH_CHOICES: dict[str, Choice] = {"Classifier not started from the labeler": ({}, {"fit_network": start_cold})}
 PRETRAINED_CHOICES: dict[str, Choice] = {
-    "Head started from the ridge solution": ({}, {"embed": start_warm}),
-    "Five real crops for pooled parts": ({}, {"embed": cut_real_parts}),
+    "Head started from the ridge solution": ({}, {"embed_with_parts": start_warm}),
+    "Five real crops for pooled parts": ({}, {"embed_with_parts": cut_real_parts}),
     "Growing resolution": ({}, {"fit_network": grow_resolution}),
     "Heads only (`--freeze`)": ({"freeze": True}, {}),
 }
@@ -105,14 +105,16 @@ def main() -> None:
     for flag, kind in {"--noise": str, "--model": str, "--image-size": int, "--seed": int}.items():
         parser.add_argument(flag, type=kind, default=argparse.SUPPRESS)
     given = vars(parser.parse_args())
-    dataset, data = given.pop("dataset"), given.pop("data")
-    recipe, console.quiet = import_module(f"fastplm.recipes.{dataset}").RECIPE, True
+    dataset = given.pop("dataset")
+    data = given.pop("data")
+    recipe = import_module(f"fastplm.recipes.{dataset}").RECIPE
+    console.quiet = True
     print("| Choice | CPU seconds | Accuracy |\n|---|--:|--:|")
     for name, (options, patches) in (CHOICES | (SCRATCH_CHOICES if dataset == "mnist" else PRETRAINED_CHOICES)).items():
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
             for target, replacement in patches.items():
                 stack.enter_context(
-                    patch.object(job_module if target == "fast_plan" else shortcuts, target, replacement)
+                    patch.object(job_module if target == "fast_plan" else fast_schedule, target, replacement)
                 )
             start = time.process_time()
             run = recipe.train(data, f"{scratch}/run", schedule="fast", cache_dir=scratch, **given, **options)

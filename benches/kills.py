@@ -23,7 +23,8 @@ from pathlib import Path
 import psutil
 
 from fastplm.demo import write_digits
-from fastplm.loaders.backends import LOADERS, is_installed
+from fastplm.loaders.backends import is_installed
+from fastplm.loaders.choices import LOADERS
 
 JOBS = [
     (1, "--method plm --schedule paper --epochs 15"),
@@ -37,7 +38,8 @@ JOBS = [
 ]
 COMMON = "--model lenet5 --no-flip --batch-size 32 --lr 0.005 --checkpoint-seconds 0.2"
 COMPARED = ("model/model.safetensors", "labels.csv", "transition.csv", "maps.safetensors")
-KILLS_PER_RUN, EARLY_SHARE = 5, 0.15
+KILLS_PER_RUN = 5
+EARLY_SHARE = 0.15
 
 
 def start(processes: int, options: str, data: Path, place: Path) -> subprocess.Popen[str]:
@@ -91,25 +93,29 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, the runs would ignore it
-    rng, signals, stages, changed = random.Random(args.seed), Counter[str](), Counter[str](), 0
+    rng = random.Random(args.seed)
+    signals = Counter[str]()
+    stages = Counter[str]()
+    changed = 0
     print("| Options | Loader | Processes | Kills | Identical |\n|---|---|--:|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:
         write_digits(data := Path(scratch, "digits"))
         for number, ((processes, job), loader) in enumerate(zip(cycle(JOBS), cycle(filter(is_installed, LOADERS)))):
             if signals.total() >= args.kills:
                 break
-            options, whole, broken = (
-                f"{job} --loader {loader}",
-                Path(scratch, f"{number}a"),
-                Path(scratch, f"{number}b"),
-            )
-            began, process = time.perf_counter(), start(processes, options, data, whole)
+            options = f"{job} --loader {loader}"
+            whole = Path(scratch, f"{number}a")
+            broken = Path(scratch, f"{number}b")
+            began = time.perf_counter()
+            process = start(processes, options, data, whole)
             wait_for_training(process)
             start_up = time.perf_counter() - began
             finish(process)
-            training, before = time.perf_counter() - began - start_up, signals.total()
+            training = time.perf_counter() - began - start_up
+            before = signals.total()
             while True:
-                process, early = start(processes, options, data, broken), rng.random() < EARLY_SHARE
+                process = start(processes, options, data, broken)
+                early = rng.random() < EARLY_SHARE
                 if not early:
                     wait_for_training(process)
                 spared = signals.total() >= min(args.kills, before + 2 * KILLS_PER_RUN)

@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+MEAN = np.array([0.485, 0.456, 0.406])
+STD = np.array([0.229, 0.224, 0.225])
 CORES = joblib.cpu_count()
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if GPU else "cpu")
@@ -114,7 +115,8 @@ class Dali(Contender):
         self.dali = nvidia.dali
 
     def graph(self) -> tuple[Any, Any]:
-        fn, work = self.dali.fn, self.work
+        fn = self.dali.fn
+        work = self.work
         files, labels = fn.readers.file(file_root=work.files, random_shuffle=True, name="reader")
         images = fn.decoders.image(files, device="mixed" if GPU else "cpu")
         if not work.pad:
@@ -127,7 +129,8 @@ class Dali(Contender):
             return fn.stack(*[finish(fn.resize(part, size=[work.size] * 2)) for part in parts]), labels
         if work.pad:
             images = fn.crop(images, crop=[work.size + 2 * work.pad] * 2, out_of_bounds_policy="pad")
-        y, x = fn.random.uniform(range=(0, 1)), fn.random.uniform(range=(0, 1))
+        y = fn.random.uniform(range=(0, 1))
+        x = fn.random.uniform(range=(0, 1))
         return finish(images, crop=[work.size] * 2, crop_pos_y=y, crop_pos_x=x, mirror=fn.random.coin_flip()), labels
 
     def forever(self) -> Iterator[Tensor]:
@@ -147,16 +150,21 @@ class Ffcv(Contender):
         import ffcv.fields.decoders
         import ffcv.transforms
 
-        self.ffcv, self.storage, self.beton = ffcv, storage, f"{work.cache}/data.beton"
+        self.ffcv = ffcv
+        self.storage = storage
+        self.beton = f"{work.cache}/data.beton"
 
     def pack(self) -> None:
-        side, fields = self.work.side, self.ffcv.fields
+        side = self.work.side
+        fields = self.ffcv.fields
         images = ImageFolder(self.work.files, lambda image: image.resize((side, side), Image.Resampling.BILINEAR))
         columns = {"image": fields.RGBImageField(self.storage, jpeg_quality=90), "label": fields.IntField()}
         self.ffcv.DatasetWriter(self.beton, columns, num_workers=CORES).from_indexed_dataset(images)
 
     def forever(self) -> Iterator[Tensor]:
-        work, decoders, steps = self.work, self.ffcv.fields.decoders, self.ffcv.transforms
+        work = self.work
+        decoders = self.ffcv.fields.decoders
+        steps = self.ffcv.transforms
         if work.pad:
             crop = [decoders.SimpleRGBImageDecoder(), steps.RandomTranslate(work.pad)]
         else:
@@ -178,7 +186,9 @@ class Ours(Contender):
         super().__init__(work)
         from importlib import import_module
 
-        self.loaders, self.name, self.storage = import_module("fastplm.loaders"), name, storage
+        self.loaders = import_module("fastplm.loaders")
+        self.name = name
+        self.storage = storage
         self.module = import_module(f"fastplm.loaders.{'torch' if name == 'auto' else name}_loader")
 
     def pack(self) -> None:
@@ -189,7 +199,8 @@ class Ours(Contender):
             self.module.write_beton(self.built)
 
     def forever(self) -> Iterator[Tensor]:
-        work, ours = self.work, self.loaders
+        work = self.work
+        ours = self.loaders
         view = ours.RandomCrop(work.size, work.pad) if work.kind == "train" else ours.FiveCrop(work.size, work.part)
         loader = ours.create_loader(self.built, self.labels, self.name, device=DEVICE)
         sampler = ours.Sampler(self.built.usable)

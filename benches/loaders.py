@@ -59,7 +59,8 @@ def measure(name: str, work: Work, seconds: float) -> dict[str, float]:
     first = time.perf_counter()
     rates = []
     for _ in range(REPEATS + 1):  # the first repeat warms up, and empties what was prefetched
-        count, began = 0, time.perf_counter()
+        count = 0
+        began = time.perf_counter()
         while time.perf_counter() - began < seconds:
             count += len(next(batches))
         work.wait_for_device()

@@ -20,13 +20,14 @@ import torch
 from torch import Tensor
 
 import fastplm
+from fastplm.console import console
+from fastplm.engine.loop import Loop
 from fastplm.loaders import Batch
-from fastplm.loaders.progress import console
-from fastplm.loop import Loop
 from fastplm.methods import METHODS
-from fastplm.network import Network
+from fastplm.models.network import Network
 
-real_step, real_maps = Loop.step, Network.maps
+real_step = Loop.step
+real_maps = Network.maps
 
 
 def now() -> float:
@@ -72,8 +73,11 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
     parser.add_argument("--compile", action="store_true")
     args = parser.parse_args()
-    count, rng, console.quiet = args.steps * args.batch_size, np.random.default_rng(0), True
-    images, labels = rng.integers(0, 256, (count, 32, 32, 3), np.uint8), np.arange(count) % 10
+    count = args.steps * args.batch_size
+    rng = np.random.default_rng(0)
+    console.quiet = True
+    images = rng.integers(0, 256, (count, 32, 32, 3), np.uint8)
+    labels = np.arange(count) % 10
     options: dict[str, Any] = {"model": args.model, "batch_size": args.batch_size, "compile": args.compile}
     options |= {"val": (images[:10], labels[:10]), "schedule": "paper", "epochs": 1, "lr": 1e-4}
     print("| Method | Stage | Step, ms | Backbones alone, ms | Ratio |\n|---|---|--:|--:|--:|")

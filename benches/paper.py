@@ -33,14 +33,14 @@ from paper_quoted import QUOTED, REAL, SYNTHETIC, compared_methods
 
 import fastplm
 from fastplm import noise
-from fastplm.config import parse_noise
+from fastplm.config.options import parse_noise
 from fastplm.job import Job, Outcome
 from fastplm.loaders import CenterCrop, build_pack, create_loader
-from fastplm.methods import METHODS, Method
-from fastplm.methods.estimates import anchor_transition
-from fastplm.methods.part_stages import train_u_network
-from fastplm.methods.stages import labeler
-from fastplm.models import describe
+from fastplm.methods import METHODS, Method, Trait
+from fastplm.methods.shared.estimates import anchor_transition
+from fastplm.methods.shared.part_stages import train_u_network
+from fastplm.methods.stages import train_labeler
+from fastplm.models.building import describe
 from fastplm.sources import Splits
 from fastplm.sources.public import READERS
 
@@ -50,11 +50,12 @@ AS_PUBLISHED = {"forward": {"anchors": 1}}
 
 
 def only_labeler(job: Job) -> Outcome:
-    return Outcome(labeler(job), anchor_transition(job))
+    labeler = train_labeler(job)
+    return Outcome(labeler, anchor_transition(job, labeler))
 
 
 def only_stage_3(job: Job) -> Outcome:
-    network, _ = train_u_network(job)
+    network, _ = train_u_network(job, train_labeler(job))
     return Outcome(network, anchor_transition(job, network))
 
 
@@ -66,7 +67,8 @@ class Cell(NamedTuple):
 
 class Bench:
     def __init__(self, args: argparse.Namespace, options: dict[str, Any]) -> None:
-        self.args, self.options = args, options
+        self.args = args
+        self.options = options
         self.recipe = import_module(f"fastplm.recipes.{args.dataset}").RECIPE
 
     @cached_property
@@ -75,7 +77,8 @@ class Bench:
         return replace(splits, train=splits.train.take(range(len(splits.train))[: self.args.images]))
 
     def run(self, **options: Any) -> fastplm.Run:
-        args, options = self.args, self.options | options
+        args = self.args
+        options = self.options | options
         if options.get("noise") in REAL:
             del options["noise"]
         name = " ".join(f"{key} {value}" for key, value in sorted(options.items()))
@@ -102,7 +105,8 @@ class Bench:
         ]
 
     def by_method(self, usual: list[str], *noises: str) -> list[Cell]:
-        rows = {name: {"method": name, **AS_PUBLISHED.get(name, {})} for name in self.args.rows or usual}
+        published = AS_PUBLISHED if self.options.get("schedule", "paper") == "paper" else {}
+        rows = {name: {"method": name, **published.get(name, {})} for name in self.args.rows or usual}
         return self.grid(rows, *noises)
 
     def posterior_error(self, run: fastplm.Run) -> float:
@@ -112,8 +116,10 @@ class Bench:
         rows = np.array([row_of[path] for path in table["path"]])[::-1]
         labels = np.array([run.classes.index(name) for name in table["label"]])[::-1]
         surest = np.concatenate([np.flatnonzero(labels == label)[:PSEUDO_ANCHORS] for label in set(labels)])
-        card, size = describe(run.config["model"]), run.config["image_size"]
-        images, side = self.splits.train.take(rows[surest]).images, round(size / run.config["crop_ratio"])
+        card = describe(run.config["model"])
+        size = run.config["image_size"]
+        images = self.splits.train.take(rows[surest]).images
+        side = round(size / run.config["crop_ratio"])
         pack = build_pack(images, side, channels=len(card.mean))
         batches = create_loader(pack, labels[surest], mean=card.mean, std=card.std).batches(
             pack.usable, CenterCrop(size), 128
@@ -162,7 +168,7 @@ def transition(bench: Bench) -> tuple[list[Cell], list[str]]:
 
 def crops(bench: Bench) -> tuple[list[Cell], list[str]]:
     options = bench.recipe.options(**bench.options)
-    size = options.get("image_size") or describe(options["model"]).input_size[-1]
+    size = options.get("image_size") or describe(options["model"]).image_size
     sides = bench.args.part_sizes or sorted({max(1, round(size * side / 32)) for side in (3, 8, 13, 18, 22, 25, 28)})
     (kind,) = bench.noises("sym:0.5")
     strategies = bench.args.rows or ("uniform", "random", "emphasized")
@@ -220,7 +226,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("runs/paper"))
     args, rest = parser.parse_known_args()
     for name, function in {"only-labeler": "only_labeler", "only-stage-3": "only_stage_3"}.items():
-        METHODS[name] = Method(f"{__name__}:{function}", "", "", anchors=METHODS["plm"].anchors)
+        METHODS[name] = Method(f"{__name__}:{function}", "", "", Trait.PARTS, anchors=METHODS["plm"].anchors)
     bench = Bench(args, train_options(rest))
     cells, measures = EXPERIMENTS[args.experiment](bench)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from fastplm.spreadsheet import write_csv
+from fastplm.sources.spreadsheet import write_csv
 
 LEGEND = "Mean ± standard deviation over seeds; the paper's figure is quoted in brackets."
 DIGITS = {"accuracy": 2, "seconds": 0}
@@ -38,7 +38,8 @@ class Result(NamedTuple):
 
 def markdown(results: list[Result]) -> str:
     cells = {(result.row, result.column, result.measure): str(result) for result in results}
-    rows, columns = dict.fromkeys(key[0] for key in cells), dict.fromkeys(key[1:] for key in cells)
+    rows = dict.fromkeys(key[0] for key in cells)
+    columns = dict.fromkeys(key[1:] for key in cells)
     several = len({measure for _, measure in columns}) > 1
     lines = [["", *(f"{column}: {measure}" if several else column for column, measure in columns)]]
     lines += [

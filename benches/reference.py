@@ -33,7 +33,8 @@ Split = tuple[Any, np.ndarray]
 
 class Images(Dataset):
     def __init__(self, items: Any, transform: Callable) -> None:
-        self.items, self.transform = items, transform
+        self.items = items
+        self.transform = transform
 
     def __len__(self) -> int:
         return len(self.items)
@@ -75,18 +76,28 @@ def add_noise(labels: np.ndarray, noise: str, classes: int, rng: np.random.Gener
 
 class Experiment:
     def __init__(self, args: argparse.Namespace) -> None:
-        self.mnist, self.model, self.workers = args.dataset == "mnist", args.model, 0
+        self.mnist = args.dataset == "mnist"
+        self.model = args.model
+        self.workers = 0
         self.rng = np.random.default_rng(args.seed)
         torch.manual_seed(args.seed)
         if self.mnist:
-            (items, labels), test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
-            self.size, self.epochs, self.lr, self.decay = 28, args.epochs or 50, 0.05, 1e-4
+            (items, labels) = read_mnist(args.data, "train")
+            test = read_mnist(args.data, "t10k")
+            self.size = 28
+            self.epochs = args.epochs or 50
+            self.lr = 0.05
+            self.decay = 1e-4
             finish = [transforms.ToTensor(), transforms.Normalize((0.1307,), (0.3081,))]
-            augment, plain = [transforms.RandomCrop(28, padding=4)], []
+            augment = [transforms.RandomCrop(28, padding=4)]
+            plain = []
         else:
             items, labels = read_clothing(args.data, "noisy", "train")
             test = read_clothing(args.data, "clean", "test")
-            self.size, self.epochs, self.lr, self.decay = args.image_size, args.epochs or 30, 0.01, 1e-3
+            self.size = args.image_size
+            self.epochs = args.epochs or 30
+            self.lr = 0.01
+            self.decay = 1e-3
             resize = transforms.Resize((round(self.size * 256 / 224),) * 2)
             finish = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
             augment = [resize, transforms.RandomCrop(self.size), transforms.RandomHorizontalFlip()]
@@ -94,7 +105,8 @@ class Experiment:
         self.classes = int(labels.max()) + 1
         if args.noise:
             labels = add_noise(labels, args.noise, self.classes, self.rng)
-        self.labels, self.test_labels = torch.from_numpy(labels), torch.from_numpy(test[1])
+        self.labels = torch.from_numpy(labels)
+        self.test_labels = torch.from_numpy(test[1])
         self.held_out, self.train = np.split(self.rng.permutation(len(labels)), [len(labels) // 10])
         self.augmented = Images(items, transforms.Compose(augment + finish))
         self.plain = Images(items, transforms.Compose(plain + finish))
@@ -131,8 +143,10 @@ class Experiment:
         else:
             schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [self.epochs // 3, 2 * self.epochs // 3])
         order: list[int] = []
-        train, held_out = self.loader(self.augmented, order, True), self.loader(self.plain, self.held_out)
-        best, kept = -np.inf, module.state_dict()
+        train = self.loader(self.augmented, order, True)
+        held_out = self.loader(self.plain, self.held_out)
+        best = -np.inf
+        kept = module.state_dict()
         for epoch in range(self.epochs):
             if epoch == thaw:
                 module.requires_grad_(True)
@@ -147,7 +161,8 @@ class Experiment:
             with torch.no_grad():
                 total = sum(float(score(images.to(DEVICE), indices)) * len(indices) for images, indices in held_out)
             if epoch >= thaw and total >= best:
-                best, kept = total, copy.deepcopy(module.state_dict())
+                best = total
+                kept = copy.deepcopy(module.state_dict())
         module.load_state_dict(kept)
 
     @torch.no_grad()
@@ -156,7 +171,8 @@ class Experiment:
 
     def pick_workers(self) -> None:
         """Keep the worker count that trains fastest in a short trial."""
-        network, seconds = self.network(self.classes), {}
+        network = self.network(self.classes)
+        seconds = {}
         cores = os.cpu_count() or 1
         for self.workers in sorted({0, 1, max(cores // 2, 1), cores}):
             for step, (images, _) in enumerate(self.loader(self.augmented, self.epoch_order())):
@@ -169,7 +185,8 @@ class Experiment:
         self.workers = min(seconds, key=lambda count: seconds[count])
 
     def run(self) -> dict[str, Any]:
-        c, marks = self.classes, [time.perf_counter()]
+        c = self.classes
+        marks = [time.perf_counter()]
 
         def given(indices: Tensor) -> Tensor:
             return self.labels[indices].to(DEVICE)
@@ -189,7 +206,8 @@ class Experiment:
         parts = self.apply(label_parts, self.plain)
         marks.append(time.perf_counter())
 
-        noisy, u_network = copy.deepcopy(labeler), copy.deepcopy(labeler)
+        noisy = copy.deepcopy(labeler)
+        u_network = copy.deepcopy(labeler)
         both = nn.ModuleList([noisy, u_network]).requires_grad_(False)
         u_network.fc = nn.Linear(u_network.fc.in_features, c * c).to(DEVICE)
 
@@ -204,7 +222,8 @@ class Experiment:
         self.fit(both, u_loss, lambda x, i: -u_loss(x, i), thaw=self.epochs // 5)
         marks.append(time.perf_counter())
 
-        probs, rows = self.apply(lambda x: labeler(x).softmax(1), self.plain)[self.train], []
+        probs = self.apply(lambda x: labeler(x).softmax(1), self.plain)[self.train]
+        rows = []
         for column in probs.T:
             eligible = column < column.quantile(0.97, interpolation="higher")
             rows.append(probs[(column * eligible).topk(10).indices].mean(0))

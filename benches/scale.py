@@ -28,7 +28,10 @@ import fastplm
 from fastplm.recipes import mnist
 from fastplm.sources import Samples
 
-SIDE, TEST_IMAGES, NOISE, FOLDER = 32, 2_000, 0.3, 1_000
+SIDE = 32
+TEST_IMAGES = 2_000
+NOISE = 0.3
+FOLDER = 1_000
 TINY = ["--model", "lenet5", "--image-size", "28", "--no-flip"]
 
 
@@ -44,7 +47,9 @@ def write_folder(root: Path, first: int, keys: list[str], true_labels: np.ndarra
 
 
 def make_data(work: Path, images: int, classes: int) -> Path:
-    root, count, rng = work / f"{images}x{classes}", images + TEST_IMAGES, np.random.default_rng(0)
+    root = work / f"{images}x{classes}"
+    count = images + TEST_IMAGES
+    rng = np.random.default_rng(0)
     if (root / "noisy_train_key_list.txt").exists():
         return root
     true_labels = np.arange(count) % classes
@@ -80,14 +85,17 @@ def private_bytes(process: psutil.Process) -> int:
 def measure(work: Path, images: int, classes: int, options: list[str]) -> float:
     data = make_data(work, images, classes)
     with tempfile.TemporaryDirectory(dir=work) as scratch:
-        run, peak, start = Path(scratch, "run"), 0, time.perf_counter()
+        run = Path(scratch, "run")
+        peak = 0
+        start = time.perf_counter()
         command = ["-m", "fastplm.recipes.clothing1m", "--data", data, "--out", run, "--cache-dir", scratch]
         process = subprocess.Popen([sys.executable, *map(str, command), *TINY, *options], stdout=subprocess.DEVNULL)
         watched = psutil.Process(process.pid)
         while process.poll() is None:
             peak = max(peak, private_bytes(watched))
             time.sleep(0.1)
-        seconds, metrics = time.perf_counter() - start, json.loads((run / "metrics.json").read_text())
+        seconds = time.perf_counter() - start
+        metrics = json.loads((run / "metrics.json").read_text())
         report = (run / "report.html").stat().st_size
     cells = [f"{images:,}", f"{classes:,}", f"`{' '.join(options)}`", f"{seconds:.0f}", f"{peak / 2**30:.2f}"]
     print(f"| {' | '.join(cells)} | {report / 1e6:.1f} | {100 * metrics['test_accuracy']:.1f} |", flush=True)
@@ -103,7 +111,8 @@ def digit_pairs(digits: Samples, count: int) -> tuple[np.ndarray, list[str]]:
 def compare_u_forms(data: Path, seeds: list[int]) -> None:
     splits = mnist.RECIPE.read(data)
     assert splits.test
-    train, test = digit_pairs(splits.train, 20_000), digit_pairs(splits.test, 10_000)
+    train = digit_pairs(splits.train, 20_000)
+    test = digit_pairs(splits.test, 10_000)
     print("| U | Accuracy | By seed |\n|---|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:
         options = mnist.RECIPE.options(noise="sym:0.3", epochs=12, pad=1, cache_dir=scratch, reuse_dir=scratch)

@@ -20,12 +20,12 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from fastplm.engine.runtime import precision_name, start_accelerator
 from fastplm.loaders import Batch, RandomCrop, Sampler, build_pack, create_loader
 from fastplm.losses import joint_loss, noisy_log_probs
 from fastplm.methods.stages import Together, cross_entropy
-from fastplm.models import create_model, describe
-from fastplm.network import Network, compile_mode
-from fastplm.runtime import precision_name, start_accelerator
+from fastplm.models.building import create_model, describe
+from fastplm.models.network import Network, compile_mode
 
 CLASSES = 10
 
@@ -67,7 +67,8 @@ def rate(
 
     for _ in range(5 if accelerator.device.type == "cuda" else 2):
         step()
-    images, start = 0, now()
+    images = 0
+    start = now()
     while time.perf_counter() - start < seconds:
         images += step()
     return images / (now() - start)
@@ -75,16 +76,18 @@ def rate(
 
 def measure(name: str, setup: Setup, args: argparse.Namespace, cache: str) -> str:
     accelerator = start_accelerator("auto" if setup.mixed else "fp32")
-    device, card = accelerator.device, describe(args.model)
-    channels, size, _ = card.input_size
-    size = args.image_size or size
+    device = accelerator.device
+    card = describe(args.model)
+    channels = card.channels
+    size = args.image_size or card.image_size
     side, pad = (size, 4) if size <= 32 else (round(size * 256 / 224), 0)
     rng = np.random.default_rng(0)
     pixels = rng.integers(0, 256, (16 * args.batch_size, side, side, channels), np.uint8)
     pack = build_pack(pixels, side, channels=channels, storage=args.storage, cache_dir=cache)
     labels = rng.integers(0, CLASSES, len(pack))
     loader = create_loader(pack, labels, args.loader, device=device, mean=card.mean, std=card.std)
-    sampler, view = Sampler(np.tile(pack.usable, 100)), RandomCrop(size, pad)
+    sampler = Sampler(np.tile(pack.usable, 100))
+    view = RandomCrop(size, pad)
     fresh = (batch for epoch in count() for batch in loader.batches(sampler.order(epoch), view, args.batch_size))
 
     layout = torch.channels_last if setup.channels_last else torch.contiguous_format

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .loaders.errors import InputError
+from .errors import InputError
 
 if TYPE_CHECKING:
-    from .run import Run, load
+    from .runs.run import Run, load
     from .training import train
 
 __all__ = ["InputError", "Run", "load", "train"]
-_HOMES = {"Run": "run", "load": "run", "train": "training"}
+_HOMES = {"Run": "runs.run", "load": "runs.run", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

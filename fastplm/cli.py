@@ -8,16 +8,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from .config import Config
-from .loaders.errors import InputError
-from .methods import METHODS
-
-if TYPE_CHECKING:
-    from .recipe import Recipe
+from .config.methods import METHODS
+from .errors import InputError
 
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, a table, or tar shards.")]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
@@ -92,8 +89,8 @@ def predict(
     path_column: Annotated[str | None, typer.Option(help="The table's column of image paths.")] = None,
 ) -> None:
     """Classify images with a run's model."""
-    from .run import load
-    from .run_folder import check_replaceable, write_table
+    from .runs.run import load
+    from .runs.tables import check_replaceable, write_table
 
     check_replaceable(out, ["path", "predicted", "confidence"])
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +103,7 @@ def predict(
 @app.command()
 def export(run: RunFolder, out: Annotated[Path, typer.Option(help="The .onnx file to write.")]) -> None:
     """Write a run's model as ONNX, checked against torch."""
-    from .run import load
+    from .runs.run import load
 
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out must end in .onnx, unlike {out}.")
@@ -116,7 +113,7 @@ def export(run: RunFolder, out: Annotated[Path, typer.Option(help="The .onnx fil
 @app.command()
 def maps(run: RunFolder, out: Annotated[Path, typer.Option(help="The .png, .pdf or .svg file to write.")]) -> None:
     """Draw the activation maps of a run's most suspect images."""
-    from .run import load
+    from .runs.run import load
 
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--out must end in .png, .pdf or .svg, unlike {out}.")
@@ -147,12 +144,13 @@ def pack(data: Data, val: Val = None, test: Test = None, **settings: Any) -> Non
     config = Config(**given(settings))
     import torch
 
-    from .data import pack_splits
-    from .defaults import resolve
+    from .data.preparation import pack_splits
     from .sources import read_splits
+    from .training import choose_settings
 
     splits = read_splits(data, val, test, config)
-    for name, built in pack_splits(splits, resolve(config, len(splits.train), torch.cuda.is_available())).items():
+    chosen, card = choose_settings(config, splits, gpu=torch.cuda.is_available())
+    for name, built in pack_splits(splits, chosen, card).items():
         for row, reason in built.skipped.items():
             show(f"Skipped {getattr(splits, name).paths[row]}: {reason}")
 
@@ -163,26 +161,6 @@ def clear_cache(cache_dir: Annotated[Path | None, typer.Option(help="By default,
     from .loaders import cache
 
     show(f"Freed {cache.clear_cache(cache_dir) / 1e6:,.1f} MB in {cache.cache_folder(cache_dir)}")
-
-
-def run_recipe(recipe: "Recipe") -> None:
-    @with_settings({"schedule": "paper", **recipe.settings, **recipe.paper})
-    def command(
-        data: Annotated[
-            Path | None, typer.Option(help=f"The data set's folder.  [default: data/{recipe.name}]")
-        ] = None,
-        out: Annotated[Path | None, typer.Option(help=f"The run folder.  [default: runs/{recipe.name}]")] = None,
-        labels: Annotated[
-            str | None,
-            typer.Option(help=f"Crowd workers' labels: {', '.join(recipe.labels)}.", hidden=not recipe.labels),
-        ] = None,
-        **settings: Any,
-    ) -> None:
-        show(recipe.train(data, out, labels, **given(settings)).summary())
-
-    single = new_app()
-    single.command(help=f"Train on {recipe.name}. The defaults shown are the paper's.")(command)
-    main(single)
 
 
 def stop(number: int, _: object) -> None:
@@ -203,7 +181,7 @@ def main(commands: typer.Typer = app) -> None:
         for number, handler in handlers.items():
             signal.signal(number, handler)
         if "torch" in sys.modules:
-            from .runtime import leave_process_group
+            from .engine.processes import leave_process_group
 
             leave_process_group()
         gc.freeze()  # spares the interpreter a last pass over them all

@@ -1,14 +1,14 @@
 """The demo: scikit-learn's handwritten digits as class folders, with wrong labels planted."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from .noise import corrupt
-from .run_folder import check_writable
+from .data.noise import corrupt
+from .loaders.atomic import written_whole
+from .runs.folder import check_writable
 from .training import train
 
 NOISE = "pair:0.35"
@@ -18,15 +18,14 @@ TEST_IMAGES = 400
 def write_digits(folder: Path) -> None:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
-    pixels, labels = np.rint(digits.images[order] * 255 / 16).astype(np.uint8), digits.target[order]
+    pixels = np.rint(digits.images[order] * 255 / 16).astype(np.uint8)
+    labels = digits.target[order]
     labels[TEST_IMAGES:] = corrupt(labels[TEST_IMAGES:], 10, NOISE, 0, pixels.__getitem__).labels
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
-        place = partial / ("test" if number < TEST_IMAGES else "train") / str(label)
-        place.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(place / f"{number}.png")
-    partial.rename(folder)
+    with written_whole(folder) as partial:
+        for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+            place = partial / ("test" if number < TEST_IMAGES else "train") / str(label)
+            place.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(place / f"{number}.png")
 
 
 def run_demo(out: Path) -> str:

@@ -1,9 +1,9 @@
 """What a method works with: images, given labels, fresh networks, and the loop."""
 
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,76 +11,145 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from .audit import Verdict
-from .checkpoints import Checkpoints
-from .data import UNKNOWN, Split
-from .defaults import Settings
-from .feed import Feed, ImageFeed
-from .loaders import CenterCrop, RandomCrop, Sampler
-from .loaders.progress import say
-from .loop import Loop
-from .models import create_model
-from .network import Network, compile_mode
-from .optimizers import Plan, fast_plan, published_plan
-from .scanning import scan
-from .stage import PerImage, Position, Stage
-
-HELD_OUT_SHARE = 0.1
+from .audit.verdicts import Verdict
+from .config.settings import Settings
+from .data.holding_out import hold_out
+from .data.splits import UNKNOWN, Split
+from .engine.batching import share_of_batches, shuffled_batches
+from .engine.checkpoints import Checkpoints
+from .engine.feeds import FeatureFeed, Feed, ImageFeed
+from .engine.journal import Journal
+from .engine.loop import Loop
+from .engine.optimizers import Plan, fast_plan, published_plan
+from .engine.scanning import Measure, scan
+from .engine.stage import PerImage, Position, Stage
+from .loaders import Batch, CenterCrop, RandomCrop
+from .models.building import create_model
+from .models.heads import LinearHead, Standardiser
+from .models.network import Network, compile_mode
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 """An epoch's image indices, [steps, ..., batch]. The processes share out the last axis."""
 
 
 class Outcome(NamedTuple):
+    """What a method returns. Only the network is required."""
+
     network: Network
     transition: Tensor | None = None
     verdict: Verdict | None = None
     """On every training image's label. By default it comes from the network and T."""
     partner: Network | None = None
     """A second classifier, where the published method adds the two's logits."""
+    labeler: Network | None = None
+    """The network that took the given labels at their word, for the report's activation maps."""
+    part_labels: Tensor | None = None
+    """[N, parts], for the report."""
 
 
+@dataclass(frozen=True)
 class Job:
-    def __init__(
-        self,
+    """It holds no test data and no true labels. Make one with `Job.on_images` or `job.on_features`."""
+
+    settings: Settings
+    accelerator: Accelerator
+    journal: Journal
+    classes: int
+    network: Callable[[], Network]
+    """Makes a fresh classifier for this job's inputs."""
+    images: Feed
+    """The training data as it is evaluated."""
+    augmented: Feed
+    """The training data as it is trained on."""
+    train_indices: np.ndarray
+    held_images: Feed
+    held_indices: np.ndarray
+    """Of `held_images`: those that choose each stage's epoch."""
+    trusted: bool
+    """Whether the held-out labels are true ones. If not, they are a share of the training data."""
+    given_transition: Tensor | None = None
+    stored_part_labels: Tensor | None = None
+    """Stored features cannot be cropped, so their part labels come with them."""
+    position: Position = field(default_factory=Position)
+
+    @classmethod
+    def on_images(
+        cls,
         settings: Settings,
         accelerator: Accelerator,
-        checkpoints: Checkpoints,
+        journal: Journal,
         classes: int,
         train: Split,
         val: Split | None,
-        given_transition: np.ndarray | None = None,
-    ) -> None:
-        self.settings, self.accelerator, self.checkpoints, self.classes = settings, accelerator, checkpoints, classes
-        self.device, self.position = accelerator.device, Position()
-        self.seconds: dict[str, float] = {}
-        self.history: list[dict[str, Any]] = []
-        self.given_transition = None if given_transition is None else torch.tensor(given_transition, device=self.device)
-        self.labeler: Network | None = None
-        self.part_labels: Tensor | None = None
-        """The report shows these two, where a method made them."""
-        self._given, self._fits, self._timing = train.labels, 0, False
-
-        self.images = self.plain(train)
-        self.augmented: Feed = ImageFeed(train.loader, RandomCrop(settings.image_size, settings.pad, settings.flip))
-        self.labels = self.images.labels
-        self.trusted = val is not None
-        """Whether the held-out labels are true ones. If not, they are a share of the training data."""
+        given_transition: np.ndarray | None,
+    ) -> "Job":
         if val is None:
-            self.train_indices, self.held_indices = hold_out(train.labels, settings.seed)
+            train_indices, held_indices = hold_out(train.labels, settings.seed)
         else:
-            self.train_indices, self.held_indices = np.arange(len(train.labels)), np.flatnonzero(val.labels != UNKNOWN)
-        self.held_images = self.plain(val or train)
+            train_indices = np.arange(len(train.labels))
+            held_indices = np.flatnonzero(val.labels != UNKNOWN)
+        transition = None if given_transition is None else torch.tensor(given_transition, device=accelerator.device)
+        return cls(
+            settings,
+            accelerator,
+            journal,
+            classes,
+            network=partial(_create_network, settings, accelerator, classes),
+            images=evaluation_feed(train, settings),
+            augmented=ImageFeed(train.loader, RandomCrop(settings.image_size, settings.pad, settings.flip)),
+            train_indices=train_indices,
+            held_images=evaluation_feed(val or train, settings),
+            held_indices=held_indices,
+            trusted=val is not None,
+            given_transition=transition,
+        )
 
-    def plain(self, split: Split) -> Feed:
-        return ImageFeed(split.loader, CenterCrop(self.settings.image_size))
+    def on_features(
+        self,
+        features: Tensor,
+        standardise: Standardiser,
+        held_features: Tensor | None = None,
+        part_labels: Tensor | None = None,
+    ) -> "Job":
+        """The same job, with stored features [N, D] for its images and linear heads for its networks.
 
-    def network(self) -> Network:
-        settings, device = self.settings, self.device
-        with self.accelerator.local_main_process_first():  # one download per machine
-            model = create_model(settings.model, self.classes, settings.image_size, settings.pretrained)
-        mode = compile_mode(device, settings.image_size, settings.accumulate) if settings.compile else None
-        return Network(model.to(device, memory_format=torch.channels_last), settings.freeze, mode)
+        `held_features` are those of the trusted validation images, for stages that choose an epoch on them.
+        """
+        feed = FeatureFeed(features, self.labels, standardise)
+        held_feed = feed if held_features is None else FeatureFeed(held_features, self.held_images.labels, standardise)
+        return replace(
+            self,
+            network=lambda: Network(LinearHead(features.shape[1], self.classes).to(self.device)),
+            images=feed,
+            augmented=feed,
+            held_images=held_feed,
+            stored_part_labels=part_labels,
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.accelerator.device
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return self.journal.checkpoints
+
+    @property
+    def labels(self) -> Tensor:
+        """[N]: every training image's given label, held-out ones included."""
+        return self.images.labels
+
+    @cached_property
+    def balance_by(self) -> np.ndarray | None:
+        """The labels, if every epoch must draw equally many images of each."""
+        return self.labels.cpu().numpy() if self.settings.balanced else None
+
+    def all_indices(self) -> np.ndarray:
+        """The `subset` for a stage that chooses no epoch, and so may train on the held-out images too."""
+        return np.arange(len(self.images))
+
+    def timed(self, name: str) -> AbstractContextManager[None]:
+        return self.journal.timed(name)
 
     def epochs(self, share: float) -> int:
         """A share of `--epochs`, and at least one."""
@@ -89,8 +158,9 @@ class Job:
     def plan(self, *groups: Iterable[nn.Parameter], epochs: int | None = None, lr_factor: float = 1) -> Plan:
         """The schedule's optimizer and curve. Weights that start to learn at different times go in separate groups."""
         settings = self.settings
-        lr, epochs = settings.lr * lr_factor, epochs or settings.epochs
-        if settings.schedule == "paper":
+        lr = settings.lr * lr_factor
+        epochs = epochs or settings.epochs
+        if not settings.rules.adaptive:
             return published_plan(settings, groups, lr, epochs)
         weights = [weight for group in groups for weight in group]
         return fast_plan(weights, lr, settings.weight_decay, epochs, settings.batch_size)
@@ -103,93 +173,115 @@ class Job:
         plan: Plan,
         score: Callable[[], float] | None = None,
         *,
-        features: Feed | None = None,
         subset: Callable[[], np.ndarray] | None = None,
         draw: Draw | None = None,
         shared: str | None = None,
-        **hooks: Any,
+        extras: Sequence[nn.Module] = (),
+        state: dict[str, Tensor] | None = None,
+        begin_epoch: Callable[[int], None] | None = None,
+        coupled: bool = False,
+        takes_turns: bool = False,
     ) -> None:
-        """Train on the augmented training split; or on `features`, which cover the held-out split too.
+        """Train `module` in place, on the augmented training images, and leave it in evaluation mode.
 
-        `subset` narrows each epoch's images, and `draw` replaces its batches. `shared` is as in `Checkpoints.next`,
-        and `hooks` are the optional fields of `Stage`.
+        Args:
+            name: The stage's name in the run's history, timings and checkpoints.
+            subset: Gives each epoch's images, in place of `train_indices`.
+            draw: Gives each epoch's batches, in place of a shuffle.
+            shared: Names a computation that other methods do too, so that `--reuse-dir` can serve it to them.
+
+        The other arguments are the fields of `fastplm.engine.stage.Stage`.
         """
-        self._fits += 1
-        seed, everything = (
-            self.settings.seed * 1000 + self._fits,
-            None if features is None else np.arange(len(features)),
-        )
+        self.journal.stages += 1
+        seed = self.settings.seed * 1000 + self.journal.stages
 
         def order(epoch: int) -> np.ndarray:
             if draw:
-                return self._share_out(draw(np.random.default_rng([seed, epoch])))
-            indices = subset() if subset else self.train_indices if everything is None else everything
-            return self._shuffle(indices, plan.batch_size, seed, epoch)
+                return share_of_batches(self.accelerator, draw(np.random.default_rng([seed, epoch])))
+            indices = subset() if subset else self.train_indices
+            return shuffled_batches(self.accelerator, indices, plan.batch_size, self.balance_by, seed, epoch)
 
-        feed, score = features or self.augmented, score if len(self.held_indices) else None
-        stage = Stage(name, module, loss, plan, feed, order, seed, self.position, score, **hooks)
+        stage = Stage(
+            name,
+            module,
+            loss,
+            plan,
+            self.augmented,
+            order,
+            seed,
+            self.position,
+            score=score if len(self.held_indices) else None,
+            extras=extras,
+            state=state or {},
+            begin_epoch=begin_epoch,
+            coupled=coupled,
+            takes_turns=takes_turns,
+        )
         self.checkpoints.depend_on(shared or name, plan.epochs)
         with self.timed(name):
-            checkpoint = self.checkpoints.next(name, shared)
-            self.history += Loop(self.accelerator, stage, checkpoint, self.settings.checkpoint_seconds).run()
-
-    def _shuffle(self, indices: np.ndarray, batch_size: int, seed: int, epoch: int) -> np.ndarray:
-        settings, rank, world = self.settings, self.accelerator.process_index, self.accelerator.num_processes
-        passes = world * settings.accumulate
-        per_pass = max(2, min(batch_size, len(indices)) // passes)  # batch norm needs two
-        sampler = Sampler(indices, seed, self._given if settings.balanced else None, per_pass * passes, rank, world)
-        order = sampler.order(epoch)
-        updates = math.ceil(len(order) / (per_pass * settings.accumulate))
-        return np.resize(order, (updates * settings.accumulate, per_pass))
-
-    def _share_out(self, batches: np.ndarray) -> np.ndarray:
-        rank, world, width = self.accelerator.process_index, self.accelerator.num_processes, batches.shape[-1]
-        columns = np.arange(rank, math.ceil(width / world) * world, world) % width
-        return batches[..., columns].reshape(len(batches), -1)
+            loop = Loop(self.accelerator, stage, self.checkpoints.next(name, shared), self.settings.checkpoint_seconds)
+            self.journal.history += loop.run()
 
     def scan(
         self,
-        network: Callable[[Tensor], Any],
+        network: Callable[[Tensor], object],
         feed: Feed,
         title: str | None = None,
+        *,
         shared: str | None = None,
-        **options: Any,
-    ) -> Any:
-        """See `scanning.scan`. The network must be in evaluation mode, as `fit` leaves it.
+        indices: np.ndarray | None = None,
+        measure: PerImage = lambda outputs, _: outputs,
+    ) -> Tensor:
+        """A network's outputs, or `measure` of them, with a row for each of `indices` or for every image.
 
-        A pass with a `title` shows progress and is checkpointed; one inside a stage must have none.
+        The network must be in evaluation mode, as `fit` leaves it. A pass with a `title` shows progress and is
+        checkpointed; one inside a stage must have none.
         """
-        settings = self.settings
-        size = max(2, settings.batch_size // (self.accelerator.num_processes * settings.accumulate))
-        if settings.freeze and isinstance(feed, ImageFeed):  # the batch size is then that of the heads
-            size = min(size, 256 if self.device.type == "cuda" else 32)
-        checkpoint = self.checkpoints.next(title, shared) if title else None
-        options |= {"full_batches": settings.compile, "title": title, "checkpoint": checkpoint, "seed": settings.seed}
-        return scan(self.accelerator, network, feed, size, **options)
 
-    def held_out_mean(self, network: Callable[[Tensor], Any], measure: PerImage) -> float:
+        def one_column(outputs: Any, batch: Batch) -> tuple[Tensor]:
+            return (measure(outputs, batch),)
+
+        return self.scan_several(network, feed, title, shared=shared, indices=indices, measure=one_column)[0]
+
+    def scan_several(
+        self,
+        network: Callable[[Tensor], object],
+        feed: Feed,
+        title: str | None = None,
+        *,
+        shared: str | None = None,
+        indices: np.ndarray | None = None,
+        measure: Measure = lambda outputs, _: outputs,
+    ) -> tuple[Tensor, ...]:
+        """As `scan`, for several tensors from one pass."""
+        settings = self.settings
+        batch_size = max(2, settings.batch_size // (self.accelerator.num_processes * settings.accumulate))
+        if settings.freeze and isinstance(feed, ImageFeed):  # --batch-size is then that of the heads
+            batch_size = min(batch_size, 256 if self.device.type == "cuda" else 32)
+        return scan(
+            self.accelerator,
+            network,
+            feed,
+            batch_size,
+            measure,
+            indices=indices,
+            full_batches=settings.compile,
+            title=title,
+            checkpoint=self.checkpoints.next(title, shared) if title else None,
+            seed=settings.seed,
+        )
+
+    def held_out_mean(self, network: Callable[[Tensor], object], measure: PerImage) -> float:
         return self.scan(network, self.held_images, indices=self.held_indices, measure=measure).float().mean().item()
 
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        """Work that was taken from a checkpoint counts at its first cost. An outer name covers inner ones."""
-        if self._timing:
-            yield
-            return
-        start, self._timing = time.perf_counter() + self.checkpoints.saved_seconds, True
-        yield
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-        seconds, self._timing = time.perf_counter() + self.checkpoints.saved_seconds - start, False
-        self.seconds[name] = self.seconds.get(name, 0) + seconds
-        say(f"{name}: {self.seconds[name]:.1f} s")
+
+def evaluation_feed(split: Split, settings: Settings) -> ImageFeed:
+    return ImageFeed(split.loader, CenterCrop(settings.image_size))
 
 
-def hold_out(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and held-out indices. Each class gives a random tenth, rounded down, so none is lost."""
-    shuffled = np.random.default_rng([seed, int.from_bytes(b"split")]).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    sizes = np.bincount(labels)
-    place = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    held = place < np.repeat((sizes * HELD_OUT_SHARE).astype(int), sizes)
-    return np.sort(by_class[~held]), np.sort(by_class[held])
+def _create_network(settings: Settings, accelerator: Accelerator, classes: int) -> Network:
+    with accelerator.local_main_process_first():  # one download per machine
+        model = create_model(settings.model, classes, settings.image_size, settings.pretrained)
+    device = accelerator.device
+    mode = compile_mode(device, settings.image_size, settings.accumulate) if settings.compile else None
+    return Network(model.to(device, memory_format=torch.channels_last), settings.freeze, mode)

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from .loaders.errors import InputError, check_choice
+import typer
+
+from . import cli
+from .config import Config
+from .errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from .run import Run
+    from .runs.run import Run
     from .sources import Splits
 
 
@@ -28,7 +32,8 @@ class Recipe:
 
         if labels is not None:
             check_choice(f"labels of {self.name}", labels, self.labels or ["(it has only its own)"])
-        root, chosen = Path("data", self.name) if data is None else Path(data), [labels] if labels else []
+        root = Path("data", self.name) if data is None else Path(data)
+        chosen = [labels] if labels else []
         try:
             return READERS[self.name](root, *chosen)
         except InputError:
@@ -39,7 +44,8 @@ class Recipe:
 
     def options(self, **given: Any) -> dict[str, Any]:
         """Everything that `fastplm.train` needs beside the data."""
-        published = self.paper if given.setdefault("schedule", "paper") == "paper" else {}
+        schedule = given.setdefault("schedule", "paper")
+        published = {} if Config(schedule=schedule).rules.adaptive else self.paper
         by_noise = self.under_instance_noise if (given.get("noise") or "").startswith("idn") else {}
         return {"freeze": False, **self.settings, **published, **by_noise, **given}
 
@@ -52,6 +58,22 @@ class Recipe:
         return train(splits, out or Path("runs", self.name), **self.options(**options))
 
     def main(self) -> None:
-        from .cli import run_recipe
+        """The recipe as a command."""
 
-        run_recipe(self)
+        @cli.with_settings({"schedule": "paper", **self.settings, **self.paper})
+        def command(
+            data: Annotated[
+                Path | None, typer.Option(help=f"The data set's folder.  [default: data/{self.name}]")
+            ] = None,
+            out: Annotated[Path | None, typer.Option(help=f"The run folder.  [default: runs/{self.name}]")] = None,
+            labels: Annotated[
+                str | None,
+                typer.Option(help=f"Crowd workers' labels: {', '.join(self.labels)}.", hidden=not self.labels),
+            ] = None,
+            **settings: Any,
+        ) -> None:
+            cli.show(self.train(data, out, labels, **cli.given(settings)).summary())
+
+        app = cli.new_app()
+        app.command(help=f"Train on {self.name}. The defaults shown are the paper's.")(command)
+        cli.main(app)

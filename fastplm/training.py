@@ -4,97 +4,142 @@ import os
 import time
 from contextlib import ExitStack
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
+from safetensors import SafetensorError
 
-from . import run_folder
-from .checkpoints import Checkpoints
+from .audit.verdicts import Audit
 from .config import Config
-from .data import Data, check_size, prepare
-from .defaults import Settings, resolve
+from .config.defaults import Workload, choose_model, resolve
+from .config.model_card import ModelCard
+from .config.settings import Settings
+from .console import say
+from .data.limits import check_size
+from .data.preparation import prepare
+from .data.splits import Data
+from .engine.checkpoints import Checkpoints
+from .engine.journal import Journal
+from .engine.launch_options import with_launched_compiler
+from .engine.processes import on_every_process, on_main
+from .engine.runtime import precision_name, start_accelerator
+from .errors import InputError, check_choice
 from .job import Job, Outcome
 from .loaders.backends import check_loader
-from .loaders.errors import InputError, check_choice
-from .loaders.progress import say
-from .methods import METHODS, Trait
-from .methods.frozen import train_heads
-from .results import evaluate, write_results
-from .run import Run
-from .runtime import on_every_process, on_main, precision_name, start_accelerator
-from .sources import read_splits
+from .methods.shared.dispatch import run_method
+from .models.building import describe
+from .report import write_report
+from .runs import folder as run_folder
+from .runs.evaluation import evaluate
+from .runs.identity import common_part, describe_run, differences
+from .runs.map_figure import COLUMNS
+from .runs.maps import compute_maps
+from .runs.results import write_results
+from .runs.run import Run
+from .sources import Splits, read_splits
 
 
 def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **options: Any) -> Run:
-    """Train on `data` and write the run folder `out`. `options` are the fields of `fastplm.config.Config`.
+    """Train a classifier on labels that are partly wrong, and list the wrong ones.
 
-    Each of `data`, `val` and `test` is a folder, a table, tar shards, a data frame or a pair (images, labels).
-    An unfinished run in `out` goes on from its last checkpoint.
+    Args:
+        data: A folder, a table, tar shards, a data frame, or a pair (images, labels).
+        out: The run folder to write. An unfinished run there goes on from its last checkpoint.
+        val: Data with trusted labels, to choose epochs on in place of a tenth of `data`.
+        test: Data that is only scored.
+        **options: The fields of `fastplm.config.Config`, which are also the options of `fastplm train`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: The data or the options are at fault. The message names the cause.
     """
     for name in options:
         check_choice("option", name, [field.name for field in fields(Config)])
-    config, folder = Config(**options), Path(out).expanduser()
+    config = with_launched_compiler(Config(**options))
+    folder = Path(out).expanduser()
     check_loader(config.loader)
     run_folder.check_writable(folder)
+
     start = time.perf_counter()
     splits = read_splits(data, val, test, config)
-    classes = len(splits.train.classes or set(splits.train.labels))
     check_size(splits.train.labels, config)
     accelerator = start_accelerator(config.precision, config.accumulate, config.log_with, folder)
-    settings = resolve(config, len(splits.train), gpu=accelerator.device.type == "cuda", classes=classes)
-    prepared = prepare(splits, settings, accelerator.device)
-    del splits
+    settings, card = choose_settings(config, splits, gpu=accelerator.device.type == "cuda")
+    prepared = prepare(splits, settings, card, accelerator.device)
+    del splits  # millions of names take gigabytes
     if len(set(on_every_process(accelerator, prepared.digest))) > 1:
         raise InputError(
             "The processes found different data. Give every machine the same files, and the same --storage."
         )
 
-    chosen = {**vars(settings), "loader": prepared.train.loader.name, "precision": precision_name(accelerator)}
     origin = str(Path(data).expanduser().absolute()) if isinstance(data, str | os.PathLike) else None
-    record = run_folder.make_config(chosen, origin, prepared)
+    record = describe_run(settings, precision_name(accelerator), origin, prepared)
     with ExitStack() as lock:
 
-        def begin() -> bool:
+        def claim_and_begin() -> bool:
             lock.enter_context(run_folder.claim(folder))
-            return run_folder.begin(folder, record)
+            return run_folder.begin(folder, record, lambda stored: differences(stored, record, settings))
 
-        if on_main(accelerator, begin):
-            _run(folder, settings, record, prepared, accelerator, time.perf_counter() - start)
+        if on_main(accelerator, claim_and_begin):
+            _run(folder, settings, record, prepared, accelerator, data_seconds=time.perf_counter() - start)
         else:
             say(f"{folder} already holds this run, finished.")
     return Run(folder)
 
 
+def choose_settings(config: Config, splits: Splits, gpu: bool) -> tuple[Settings, ModelCard]:
+    card = describe(choose_model(config))
+    classes = len(splits.train.classes or set(splits.train.labels))
+    return resolve(config, card, Workload(len(splits.train), classes, gpu)), card
+
+
 def _run(
-    folder: Path, settings: Settings, record: dict[str, Any], data: Data, accelerator: Accelerator, seconds: float
+    folder: Path, settings: Settings, record: dict[str, Any], data: Data, accelerator: Accelerator, data_seconds: float
 ) -> None:
     _announce(record, data, accelerator)
-    accelerator.init_trackers("logs")
-    reuse_dir = settings.reuse_dir and Path(settings.reuse_dir).expanduser()
-    checkpoints = Checkpoints(accelerator, folder / run_folder.CHECKPOINTS, reuse_dir, run_folder.common_part(record))
-    job = Job(settings, accelerator, checkpoints, len(data.classes), data.train, data.val, data.given_transition)
-    job.seconds["data"] = seconds
+    reuse_dir = Path(settings.reuse_dir).expanduser() if settings.reuse_dir else None
+    journal = Journal(Checkpoints(accelerator, folder / run_folder.CHECKPOINTS, reuse_dir, common_part(record)))
+    journal.seconds["data"] = data_seconds
+    job = Job.on_images(settings, accelerator, journal, len(data.classes), data.train, data.val, data.given_transition)
     set_seed(settings.seed)
+    accelerator.init_trackers("logs")
     try:
-        outcome = _train(job)
+        outcome = run_method(job)
         audit, metrics = evaluate(job, outcome, data)
-        on_main(accelerator, partial(write_results, folder, record, job, outcome, data, audit, metrics))
+        on_main(accelerator, lambda: _write(folder, record, job, outcome, data, audit, metrics))
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
 
 
-def _train(job: Job) -> Outcome:
-    settings, method = job.settings, METHODS[job.settings.method].load()
-    return train_heads(job, method) if settings.on_features and Trait.SHORTCUT not in settings.traits else method(job)
+def _write(
+    folder: Path, record: dict[str, Any], job: Job, outcome: Outcome, data: Data, audit: Audit, metrics: dict[str, Any]
+) -> None:
+    try:
+        with job.timed("writing"):
+            maps = compute_maps(job, outcome, audit.most_suspect(COLUMNS))
+            write_results(folder, job.settings, outcome.network, data, audit, maps)
+            write_report(folder / run_folder.REPORT, record, metrics, data, audit, outcome.part_labels, maps)
+        run_folder.finish(folder, metrics)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot write the results in {folder}: {getattr(error, 'strerror', None) or error}. "
+            "The checkpoints are intact; once that is fixed, give the same command again."
+        ) from error
 
 
 def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> None:
-    use = "frozen" if record["freeze"] else "fine-tuned" if record["pretrained"] else "trained from scratch"
+    if record["freeze"]:
+        use = "frozen"
+    elif record["pretrained"]:
+        use = "fine-tuned"
+    else:
+        use = "trained from scratch"
     say(
         f"{len(data.train.paths):,} images in {len(data.classes):,} classes. Method {record['method']}, "
         f"{record['schedule']} schedule, {record['epochs']} epochs, batch {record['batch_size']}.\n"

@@ -7,13 +7,14 @@ from importlib.util import find_spec
 import torch
 from numpy.typing import ArrayLike
 
+from ..errors import InputError, check_choice
 from .base import Loader
-from .errors import InputError, check_choice
+from .choices import LOADER_CHOICES, LOADERS
 from .pack import Pack
 from .torch_loader import stays_on_device
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-LOADERS = {"torch": "TorchLoader", "dali": "DaliLoader", "ffcv": "FfcvLoader"}
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 EXTRAS = {
     "dali": ("nvidia.dali", "pip install nvidia-dali-cuda130 (on CUDA 12: nvidia-dali-cuda120)"),
     "ffcv": ("ffcv", "apt-get install pkg-config libopencv-dev libturbojpeg0-dev && pip install ffcv==1.0.2"),
@@ -28,7 +29,7 @@ def is_installed(name: str) -> bool:
 
 
 def check_loader(name: str) -> None:
-    check_choice("loader", name, ["auto", *LOADERS])
+    check_choice("loader", name, LOADER_CHOICES)
     if not is_installed(name):
         raise InputError(f"The {name} loader is not installed. Install it with: {EXTRAS[name][1]}")
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from .errors import InputError
+from ..errors import InputError
 from .geometry import Boxes, View
 from .pack import Pack
 from .pixels import Normaliser, upload
@@ -31,7 +31,8 @@ class Loader(ABC):
     def __init__(
         self, pack: Pack, labels: ArrayLike, device: torch.device, mean: Sequence[float], std: Sequence[float]
     ) -> None:
-        self.pack, self.device = pack, device
+        self.pack = pack
+        self.device = device
         self.labels = np.asarray(labels, dtype=np.int64)
         if self.labels.shape != (len(pack),):
             raise InputError(
@@ -60,11 +61,13 @@ class Loader(ABC):
         if batch_size < 1:
             raise InputError("The batch size must be at least 1.")
         boxes = view.boxes(len(rows), self.pack.side, np.random.default_rng(seed))
-        rows, boxes = rows[skip * batch_size :], boxes[skip * batch_size :]
+        rows = rows[skip * batch_size :]
+        boxes = boxes[skip * batch_size :]
         if len(rows) == 0:
             return
         per_image = boxes.corners.shape[1]
-        indices, labels = upload(rows, self.device), upload(self.labels[rows], self.device)
+        indices = upload(rows, self.device)
+        labels = upload(self.labels[rows], self.device)
         with closing(self._crops(rows, boxes, batch_size)) as all_crops:
             for span in spans(len(rows), batch_size):
                 with self._limit_threads():

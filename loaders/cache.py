@@ -22,7 +22,8 @@ def cache_folder(cache_dir: str | Path | None) -> Path:
 
 def name_pack(sources: Sequence[ImageSource] | np.ndarray, settings: object) -> tuple[str, str]:
     """A name for this list of sources under these settings, and a version that changes with any of its files."""
-    name, version = hashlib.sha256(repr(settings).encode()), hashlib.sha256()
+    name = hashlib.sha256(repr(settings).encode())
+    version = hashlib.sha256()
     cwd = os.getcwd()
     for source in [sources] if isinstance(sources, np.ndarray) else sources:
         if isinstance(source, str | os.PathLike | TarMember):

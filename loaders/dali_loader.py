@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from .base import Loader, spans
 from .geometry import Boxes
+from .launcher import usable_cores
 from .pack import Pack
 
 MAX_THREADS = 16
@@ -21,7 +21,7 @@ def build_pipeline(
     pack: Pack, boxes: Boxes, batch_size: int, source: Callable[[], Any], *, gpu: bool, device_id: int | None
 ) -> Pipeline:
     """`source` gives a batch of images, and [B, K, 3] with each square's top, left and flip."""
-    pipeline = Pipeline(batch_size, num_threads=min(joblib.cpu_count(), MAX_THREADS), device_id=device_id)
+    pipeline = Pipeline(batch_size, num_threads=min(usable_cores(), MAX_THREADS), device_id=device_id)
     with pipeline:
         images, places = fn.external_source(source, num_outputs=2, layout=["HWC" if pack.storage == "raw" else "", ""])
         if pack.storage == "jpeg":
@@ -91,5 +91,6 @@ class DaliLoader(Loader):
 
 def _feed(pack: Pack, rows: np.ndarray, boxes: Boxes) -> tuple[Any, np.ndarray]:
     places = np.empty((*boxes.corners.shape[:2], 3), np.int32)
-    places[..., :2], places[..., 2] = boxes.corners - boxes.pad, boxes.flips[:, None]
+    places[..., :2] = boxes.corners - boxes.pad
+    places[..., 2] = boxes.flips[:, None]
     return pack.pixels[rows] if pack.storage == "raw" else pack.encoded(rows), places

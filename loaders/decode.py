@@ -91,7 +91,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep grey by its full range; Pillow's own conversion clips at 255."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
     bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # TIFF's BitsPerSample, which may be 12
-    low, high = min(0, values.min()), max(1 if image.mode == "F" else 2 ** min(bits, 16) - 1, values.max())
+    low = min(0, values.min())
+    high = max(1 if image.mode == "F" else 2 ** min(bits, 16) - 1, values.max())
     grey = Image.fromarray(np.rint((values - low) * (255 / (high - low))).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))

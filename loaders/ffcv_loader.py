@@ -15,8 +15,10 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from .atomic import written_whole
 from .base import Loader, spans
 from .geometry import Boxes
+from .launcher import usable_cores
 from .pack import Pack
 from .pixels import cut
 
@@ -30,7 +32,7 @@ with patch.object(torch, "set_num_threads"):  # importing FFCV would leave torch
     from ffcv.fields.rgb_image import IMAGE_MODES
     from ffcv.transforms import ToDevice, ToTensor
 
-WORKERS = min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS, 16)
+WORKERS = min(usable_cores(), numba.config.NUMBA_NUM_THREADS, 16)
 
 
 class _Rows:
@@ -48,25 +50,28 @@ class _Rows:
 
     def store_jpeg(self, entry: Any, file: np.ndarray, malloc: Callable[[int], tuple[int, np.ndarray]]) -> None:
         """Replaces FFCV's encoder, which would compress each image a second time."""
-        entry["mode"], entry["height"], entry["width"] = IMAGE_MODES["jpg"], self.pack.side, self.pack.side
+        entry["mode"] = IMAGE_MODES["jpg"]
+        entry["height"] = self.pack.side
+        entry["width"] = self.pack.side
         entry["data_ptr"], memory = malloc(len(file))
         memory[:] = file
 
 
 def write_beton(pack: Pack) -> Path:
-    beton, partial = pack.folder / "ffcv.beton", pack.folder / "ffcv.partial"
+    beton = pack.folder / "ffcv.beton"
     with FileLock(pack.folder / "ffcv.lock"):
         if not beton.exists():
-            rows, shape = _Rows(pack), (pack.side, pack.side, pack.channels)
+            rows = _Rows(pack)
+            shape = (pack.side, pack.side, pack.channels)
             if pack.storage == "raw":
                 field = NDArrayField(np.dtype("uint8"), shape)
             else:
                 field = RGBImageField("jpg")
                 field.encode = rows.store_jpeg
             page = max(2**23, 2 ** (2 * int(np.prod(shape))).bit_length())  # an image larger than a page hangs it
-            writer = ffcv.DatasetWriter(str(partial), {"image": field}, page_size=page, num_workers=WORKERS)
-            writer.from_indexed_dataset(rows)
-            partial.rename(beton)
+            with written_whole(beton) as partial:
+                writer = ffcv.DatasetWriter(str(partial), {"image": field}, page_size=page, num_workers=WORKERS)
+                writer.from_indexed_dataset(rows)
     return beton
 
 

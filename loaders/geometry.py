@@ -76,7 +76,8 @@ class RandomParts(FiveCrop):
 
 def five_corners(whole: int, part: int) -> np.ndarray:
     """[5, 2]: top left, top right, bottom left, bottom right, centre."""
-    far, middle = whole - part, _centre(whole, part)
+    far = whole - part
+    middle = _centre(whole, part)
     return np.array([(0, 0), (0, far), (far, 0), (far, far), (middle, middle)])
 
 

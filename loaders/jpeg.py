@@ -16,14 +16,16 @@ import numpy as np
 from PIL import Image
 
 MAX_HEIGHT = 65_500
-START_OF_FRAME, START_OF_SCAN = 0xC0, 0xDA
+START_OF_FRAME = 0xC0
+START_OF_SCAN = 0xDA
 RESTARTS = [bytes([0xFF, 0xD0 + number]) for number in range(8)]
 END_OF_IMAGE = b"\xff\xd9"
 
 
 def encode(pixels: np.ndarray, quality: int = 90) -> bytes:
     """uint8 [H, W, 1 or 3]."""
-    file, grey = io.BytesIO(), pixels.shape[2] == 1
+    file = io.BytesIO()
+    grey = pixels.shape[2] == 1
     image = Image.fromarray(pixels[..., 0] if grey else pixels)
     image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if grey else "4:2:2")
     return file.getvalue()
@@ -46,10 +48,12 @@ def decode_together(files: Sequence[memoryview], side: int, channels: int) -> np
 
 
 def _join(files: Sequence[memoryview], height: int, blocks: int) -> bytearray:
-    starts, end = {}, 2
+    starts = {}
+    end = 2
     while START_OF_SCAN not in starts:
         marker, length = struct.unpack_from(">xBH", files[0], end)
-        starts[marker], end = end, end + 2 + length
+        starts[marker] = end
+        end = end + 2 + length
     header = bytearray(files[0][:end])
     struct.pack_into(">H", header, starts[START_OF_FRAME] + 5, height * len(files))
     if len(files) > 1:  # declare a restart after each image's blocks

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
+from ..errors import InputError
 from . import jpeg
-from .errors import InputError
 
 FORMAT = 1
-META, RAW, JPEG, OFFSETS = "pack.json", "pixels.npy", "jpeg.npy", "offsets.npy"
+META = "pack.json"
+RAW = "pixels.npy"
+JPEG = "jpeg.npy"
+OFFSETS = "offsets.npy"
 
 
 class Pack:
@@ -45,7 +48,8 @@ class Pack:
         return (self.folder / (RAW if self.storage == "raw" else JPEG)).stat().st_size
 
     def _files(self, indices: np.ndarray) -> list[memoryview]:
-        starts, ends = self._offsets[indices].tolist(), self._offsets[indices + 1].tolist()
+        starts = self._offsets[indices].tolist()
+        ends = self._offsets[indices + 1].tolist()
         return [self._bytes[start:end] for start, end in zip(starts, ends, strict=True)]
 
     def encoded(self, indices: np.ndarray) -> list[np.ndarray]:

@@ -14,14 +14,16 @@ import numpy as np
 import psutil
 from filelock import FileLock
 
+from ..console import progress_bar
+from ..errors import InputError, check_choice
 from . import jpeg, pack
+from .atomic import written_whole
 from .cache import cache_folder, name_pack
+from .choices import STORAGE_CHOICES
 from .decode import INTERPOLATIONS, ImageSource, explain, load_square
-from .errors import InputError, check_choice
+from .launcher import usable_cores
 from .pack import Pack
-from .progress import progress_bar
 
-STORAGES = ("auto", "raw", "jpeg")
 MAX_FAILED_SHARE = 0.25
 FEW_FAILURES = 10  # so few do not stop a small set, whatever their share
 CHUNK = 64
@@ -47,8 +49,21 @@ def build_pack(
     cache_dir: str | Path | None = None,
     max_failed_share: float = MAX_FAILED_SHARE,
 ) -> Pack:
-    """Open the pack of these images at `side` x `side` pixels, building it if it is missing or out of date."""
-    check_choice("storage", storage, STORAGES)
+    """Open the pack of these images, building it if it is missing or out of date.
+
+    Args:
+        sources: Paths, Pillow images, arrays or `TarMember`s; or one uint8 array [N, H, W, C].
+        side: Each image is squeezed to this many pixels square.
+        channels: 3, or 1 for grey.
+        interpolation: One of Pillow's filters, in lower case.
+        storage: `raw`, `jpeg`, or `auto` to go by the size.
+        cache_dir: Where packs are kept; by default the platform's cache folder.
+        max_failed_share: If more of the sources cannot be read, that is an error.
+
+    Returns:
+        A pack whose row i is source i. `pack.skipped` has the rows that could not be read, with the reasons.
+    """
+    check_choice("storage", storage, STORAGE_CHOICES)
     check_choice("interpolation", interpolation, INTERPOLATIONS)
     if len(sources) == 0 or side < 1 or channels not in (1, 3):
         raise InputError("A pack needs at least one image, a side of at least 1, and 1 or 3 channels.")
@@ -64,12 +79,8 @@ def build_pack(
                     shutil.rmtree(outdated, ignore_errors=True)
                 if storage == "auto":
                     storage = _choose_storage(len(sources) * side * side * channels, cache)
-                partial = cache / f"{name}-partial"
-                try:
+                with written_whole(folder, cache / f"{name}-partial") as partial:
                     _write(partial, sources, _Form(side, channels, interpolation, storage))
-                    partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
             built = Pack(folder)
     except OSError as error:
         raise InputError(f"Cannot keep a pack in {cache}: {error}. Choose another folder with --cache-dir.") from error
@@ -94,7 +105,8 @@ def _write(folder: Path, sources: Sources, form: _Form) -> None:
     side, channels, _, storage = form
     folder.mkdir()
     skipped: dict[int, str] = {}
-    sizes, digest = [0], hashlib.sha256()
+    sizes = [0]
+    digest = hashlib.sha256()
     # Plain writes, because a full disk kills a process that writes through a memory map.
     with open(folder / (pack.RAW if storage == "raw" else pack.JPEG), "wb") as file:
 
@@ -125,7 +137,7 @@ def _convert_all(sources: Sources, form: _Form, skipped: dict[int, str]) -> Iter
     if ready and storage == "raw":
         yield from ([np.asarray(sources[start : start + 4096]).tobytes()] for start in range(0, len(sources), 4096))
         return
-    workers = joblib.cpu_count()
+    workers = usable_cores()
     starts = range(0, len(sources), CHUNK)
     window = 8 * workers  # chunks in flight, which bounds memory when the disk is slower than the decoders
     prefer = "processes" if len(sources) >= MANY_FILES else "threads"
@@ -145,7 +157,8 @@ def _convert_all(sources: Sources, form: _Form, skipped: dict[int, str]) -> Iter
 
 def _convert(sources: Sources, start: int, form: _Form) -> tuple[list[bytes], dict[int, str]]:
     side, channels, interpolation, storage = form
-    rows, failures = [], {}
+    rows = []
+    failures = {}
     for index, source in enumerate(sources, start):
         try:
             pixels = load_square(source, side, channels, interpolation)

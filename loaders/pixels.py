@@ -37,11 +37,14 @@ def cut(pixels: np.ndarray | Tensor, rows: np.ndarray, boxes: Boxes) -> Tensor:
 
 def _cut_on_host(pixels: np.ndarray, rows: np.ndarray, boxes: Boxes) -> Tensor:
     """NumPy indexes a window of bytes with one copy per pixel row, many times faster than torch does."""
-    side, pad, (_, stored, _, channels) = boxes.side, boxes.pad, pixels.shape
+    side = boxes.side
+    pad = boxes.pad
+    (_, stored, _, channels) = pixels.shape
     if pad:
         padded = np.zeros((len(rows), stored + 2 * pad, stored + 2 * pad, channels), np.uint8)
         padded[:, pad:-pad, pad:-pad] = pixels[rows]
-        pixels, rows = padded, np.arange(len(rows))
+        pixels = padded
+        rows = np.arange(len(rows))
     windows = sliding_window_view(pixels.reshape(*pixels.shape[:2], -1), (side, side * channels), axis=(1, 2))
     crops = windows[rows[:, None], boxes.corners[..., 0], boxes.corners[..., 1] * channels]
     crops = crops.reshape(-1, side, side, channels)
@@ -53,7 +56,8 @@ def _cut_on_host(pixels: np.ndarray, rows: np.ndarray, boxes: Boxes) -> Tensor:
 
 
 def cut_on_device(pixels: Tensor, rows: np.ndarray, boxes: Boxes) -> Tensor:
-    device, side = pixels.device, boxes.side
+    device = pixels.device
+    side = boxes.side
     padded = F.pad(pixels[upload(rows, device)], (0, 0) + (boxes.pad,) * 4)
     windows = padded.unfold(1, side, 1).unfold(2, side, 1).movedim(3, 5)
     top, left = upload(boxes.corners, device).unbind(2)

@@ -5,13 +5,13 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor
 
 from .base import Loader, spans
 from .geometry import Boxes
+from .launcher import usable_cores
 from .pack import Pack
 from .pixels import cut, upload
 
@@ -49,7 +49,7 @@ class TorchLoader(Loader):
                 pixels = torch.stack(decode_jpeg(files, mode=mode, device=self.device)).permute(0, 2, 3, 1)
                 yield cut(pixels, np.arange(len(pixels)), boxes[span])
         else:
-            threads = min(joblib.cpu_count(), MAX_THREADS)
+            threads = min(usable_cores(), MAX_THREADS)
             with ThreadPoolExecutor(threads) as pool:
                 ahead: deque[Future[Tensor]] = deque()
                 for number, span in enumerate(batches):

@@ -25,6 +25,20 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def float32_on_every_processor():
+    """`auto` would take bf16 on some. Programs that a test starts inherit this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+        yield
+
+
+@pytest.fixture
+def any_precision(monkeypatch):
+    """For a test that chooses another precision, or lets the hardware choose."""
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+
+
+@pytest.fixture(scope="session", autouse=True)
 def ctrl_c_works_in_a_background_job_too():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

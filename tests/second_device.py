@@ -3,7 +3,7 @@
 Its tensors do not mix with the host's, NumPy cannot read them, and, as on MPS, none is float64. It shows where tensors
 are, and nothing about kernels or speed. It changes torch for the whole process, so it is a pytest plugin:
 
-    cd tests && python -m pytest -p second_device test_methods.py
+    cd tests && python -m pytest -p second_device methods/test_methods.py
 """
 
 import itertools

@@ -1,8 +1,4 @@
-import copy
-import csv
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,15 +7,7 @@ import torch
 from PIL import Image
 
 import fastplm
-from fastplm import InputError, defaults, run_folder
-from fastplm.config import Config
-from fastplm.data import check_size
-from fastplm.loaders import Batch
-from fastplm.methods import features, shortcuts
-from fastplm.methods.part_stages import BeforeThaw, Parts
-from fastplm.methods.stages import Together
-from fastplm.models import create_model
-from fastplm.network import Network
+from fastplm import InputError
 from fastplm.recipes import clothing1m
 
 
@@ -60,21 +48,6 @@ def test_a_pretrained_backbone_moves_only_unless_frozen(tmp_path, few, backbone,
     assert torch.equal(run.model.blocks[0].mlp.fc1.weight, before) == freeze
 
 
-def test_fine_tuning_first_pulls_up_a_class_that_the_head_has_lost(tmp_path, digits, backbone, monkeypatch):
-    def measure_pull(job, network, loss, transition):
-        indices = torch.where(job.labels == 0)[0]
-        for job.position.epoch in range(2):
-            job.position.steps = 100
-            logits = torch.tensor([[-30.0, 0, 0]]).repeat(len(indices), 1).requires_grad_()
-            loss(logits, Batch(None, job.labels[indices], indices)).sum().backward()
-            pulls.append(-logits.grad[:, 0].mean().item())
-
-    pulls, data = [], tuple(values[digits[1] < 3] for values in digits)
-    monkeypatch.setattr(shortcuts, "fit_network", measure_pull)
-    fastplm.train(data, tmp_path, model=backbone, image_size=32, freeze=False, epochs=2, noise="sym:0.2")
-    assert pulls[0] > 0.5 and pulls[1] == pytest.approx(0, abs=1e-6)  # the forward loss alone has none
-
-
 def test_the_seed_decides_the_model_and_test_labels_do_not(tmp_path, few, quick):
     first = fastplm.train(few, tmp_path / "a", test=few, **quick)
     again = fastplm.train(few, tmp_path / "b", test=(few[0], few[1][::-1]), **quick)
@@ -98,15 +71,6 @@ def test_loaders_train_the_same_model(tmp_path, few, quick, loader, require):
     runs = [fastplm.train(few, tmp_path / name, loader=name, method="forward", **quick) for name in ("torch", loader)]
     assert runs[1].config["loader"] == loader
     assert torch.equal(*map(weights, runs))
-
-
-def test_one_pass_before_the_thaw_equals_two():
-    network = Network(create_model("resnet10t", 3, 32, pretrained=False)).train()
-    u_network = copy.deepcopy(network)
-    u_network.model.reset_classifier(9)
-    images = torch.randn(4, 3, 32, 32)
-    parts = Parts(u_network, None, None)
-    torch.testing.assert_close(BeforeThaw(network, parts)(images), Together(network, parts)(images))
 
 
 def test_the_best_held_out_epoch_is_kept(tmp_path, digits, quick):
@@ -138,97 +102,6 @@ def test_two_images_are_enough_to_finish(tmp_path, write_folders, schedule):
         data, tmp_path / "run", model="resnet10t", pretrained=False, image_size=32, epochs=1, schedule=schedule
     )
     assert len(run.labels) == 2
-
-
-def test_the_run_folder(small_run):
-    assert all((small_run.folder / name).exists() for name in run_folder.FILES)
-    rows = list(csv.DictReader((small_run.folder / "labels.csv").read_text().splitlines()))
-    assert list(rows[0]) == ["path", "label", "predicted", "p_label", "suspect"] and len(rows) == 182
-    assert [rows[0][name] for name in ("path", "label", "predicted", "suspect")] == [
-        "007/-copy.png",
-        "007",
-        "'=1+1",
-        "1",
-    ]
-    assert sorted(rows, key=lambda row: float(row["p_label"])) == rows
-    assert "=1+1" in small_run.labels["label"].to_pylist()
-    assert (small_run.folder / "skipped.csv").read_text().splitlines() == ["path,reason", "007/empty.jpg,empty file"]
-
-
-def test_labels_csv_trains_again_under_the_same_names(small_run, tmp_path, quick):
-    shutil.copytree(f"{small_run.config['data']}/train", tmp_path / "data")
-    shutil.copy(small_run.folder / "labels.csv", tmp_path / "data")
-    run = fastplm.train(tmp_path / "data" / "labels.csv", tmp_path / "run", **quick)
-    assert run.classes == small_run.classes and run.metrics["skipped"] == 0
-
-
-def test_a_finished_run_is_never_overwritten(tmp_path, few, quick):
-    fastplm.train(few, tmp_path, **quick)
-    written = (tmp_path / "metrics.json").stat().st_mtime_ns
-    fastplm.train(few, tmp_path, **quick)
-    with pytest.raises(InputError, match=r"seed \(0, now 5\)"):
-        fastplm.train(few, tmp_path, seed=5, **quick)
-    with pytest.raises(InputError, match="differs in the data"):
-        fastplm.train((few[0], few[1][::-1]), tmp_path, **quick)
-    assert (tmp_path / "metrics.json").stat().st_mtime_ns == written
-
-
-def test_users_files_and_busy_folders_are_left_alone(tmp_path, few, quick):
-    (tmp_path / "labels.csv").write_text("mine")
-    with pytest.raises(InputError, match=r"would overwrite its labels\.csv"):
-        fastplm.train(few, tmp_path, **quick)
-    with run_folder.claim(tmp_path / "run"), pytest.raises(InputError, match="Another command"):
-        fastplm.train(few, tmp_path / "run", **quick)
-
-
-def test_a_format_1_run_still_opens(digits):
-    run = fastplm.load(Path(__file__).parent / "fixtures" / "run-v1")
-    images, labels = (values[digits[1] < 2][-20:] for values in digits)
-    assert run.predict(images)["predicted"].to_pylist() == list(map(str, labels))
-    assert (run.classes, run.transition.shape, len(run.labels)) == (["0", "1"], (2, 2), 60)
-
-
-def test_compiling_is_off_where_it_cannot_pay_or_cannot_work(monkeypatch):
-    monkeypatch.setattr(defaults, "find_spec", lambda _: object())
-    monkeypatch.setattr(shutil, "which", lambda _: "g++")
-    config = Config(schedule="paper")
-    choices = [defaults.resolve(config, *job).compile for job in ((10**6, True), (10**3, True), (10**6, False))]
-    assert choices == [True, False, False]
-    monkeypatch.setattr(shutil, "which", lambda _: None)
-    assert not defaults.resolve(config, 10**6, True).compile
-    with pytest.raises(InputError, match="compiler"):
-        defaults.resolve(Config(compile=True), 10, False)
-
-
-def test_parts_labelled_as_they_pass_keep_their_images(tmp_path, splits, backbone, monkeypatch):
-    found, embed = [], shortcuts.embed
-    monkeypatch.setattr(shortcuts, "embed", lambda *a, **k: found.append(embed(*a, **k)) or found[-1])
-    for sample in (1400, 1300):
-        monkeypatch.setattr(features, "PART_LABELER_IMAGES", sample)
-        fastplm.train(splits["data"], tmp_path / str(sample), model=backbone, image_size=32, epochs=1, precision="fp32")
-    torch.testing.assert_close(found[0][0], found[1][0])
-    assert (found[0][1] == found[1][1]).float().mean() > 0.6
-
-
-@pytest.mark.parametrize(
-    ("images", "classes", "options", "message"),
-    [
-        (10_000_001, 2, {}, "10,000,001 training images"),
-        (10_001, 10_001, {}, "10,001 classes"),
-        (501, 501, {"method": "bltm"}, "bltm is limited to 500"),
-        (501, 501, {"u_form": "full"}, "--u-form full is limited to 500"),
-        (200_000, 5_001, {"schedule": "paper"}, "times 5,001 classes"),
-    ],
-)
-def test_sizes_past_the_limits_are_refused(images, classes, options, message):
-    with pytest.raises(InputError, match=message):
-        check_size([*map(str, range(classes)), *["0"] * (images - classes)], Config(**options))
-
-
-def test_a_newer_run_is_refused(small_run, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({**small_run.config, "format": 99}))
-    with pytest.raises(InputError, match="newer fastplm"):
-        fastplm.load(tmp_path)
 
 
 def test_divergence_is_an_error_and_the_folder_can_be_used_again(tmp_path, few, quick):
@@ -269,7 +142,7 @@ def test_the_clothing1m_recipe(tmp_path, digits):
 @pytest.mark.parametrize(
     ("loader", "storage"), [("torch", "raw"), ("torch", "jpeg"), ("dali", "raw"), ("dali", "jpeg")]
 )
-def test_compiled_training_on_a_gpu(tmp_path, splits, schedule, loader, storage, require):
+def test_compiled_training_on_a_gpu(tmp_path, any_precision, splits, schedule, loader, storage, require):
     require(loader)
     options = {"model": "resnet18_cifar", "flip": False, "epochs": 15, "batch_size": 64, "compile": True}
     run = fastplm.train(out=tmp_path, schedule=schedule, loader=loader, storage=storage, **splits, **options)

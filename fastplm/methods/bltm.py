@@ -9,12 +9,15 @@ from torch import Tensor
 from ..job import Job, Outcome
 from ..loaders import Batch
 from ..losses import noisy_log_probs
-from ..network import Network
+from ..models.network import Network
 from ..transition import count_pairs
-from .stages import LabelTerm, Together, held_out_score, judge_labels, labeler, training_probs
-from .t_revision import Slack
+from .shared.revision import Slack
+from .stages import LabelTerm, Together, held_out_score, judge_labels, train_labeler, training_probs
 
-NOISE_BOUND, LEAST_SHARE, LEAST_IMAGES = 0.3, 0.1, 10
+NOISE_BOUND = 0.3  # the most noise that any one image is taken to have, as published
+LEAST_SHARE = 0.1  # of each class, which is distilled however unsure it is
+LEAST_IMAGES = 10
+PUBLISHED_EPOCHS = 20  # of the slack
 
 
 def distil(probs: Tensor) -> Tensor:
@@ -31,10 +34,12 @@ def distil(probs: Tensor) -> Tensor:
     return kept
 
 
-def train_transition_network(job: Job) -> Network:
-    classes, network = job.classes, copy.deepcopy(labeler(job))
+def train_transition_network(job: Job, labeler: Network) -> Network:
+    classes = job.classes
+    network = copy.deepcopy(labeler)
     with job.timed("transition"):
-        probs, inferred = training_probs(job, network, "distilling"), torch.zeros_like(job.labels)
+        probs = training_probs(job, network, "distilling")
+        inferred = torch.zeros_like(job.labels)
         kept = job.train_indices[distil(probs).cpu().numpy()]
         inferred[job.train_indices] = probs.argmax(1)
         # It starts at the counted T: a row is trained only by its class's images, and they may be few.
@@ -50,10 +55,11 @@ def train_transition_network(job: Job) -> Network:
     return network.fix()
 
 
-def train(job: Job, term: LabelTerm | None = None) -> Outcome:
-    """With another `term`, T(x) is used as it is."""
-    transition_network, network, slack = train_transition_network(job), job.network(), Slack(job.classes)
-    revised, term = term is None, term or LabelTerm()
+def fit(job: Job, labeler: Network, term: LabelTerm, revised: bool = False) -> Outcome:
+    """If `revised`, one learned change is added to every T(x)."""
+    transition_network = train_transition_network(job, labeler)
+    network = job.network()
+    slack = Slack(job.classes)
 
     def transition(outputs: tuple[Tensor, ...], _: Batch) -> Tensor:
         matrices = outputs[1].unflatten(1, (job.classes, job.classes)).softmax(2)
@@ -62,8 +68,16 @@ def train(job: Job, term: LabelTerm | None = None) -> Outcome:
     def loss(outputs: tuple[Tensor, ...], batch: Batch) -> Tensor:
         return term.loss(noisy_log_probs(outputs[0], transition(outputs, batch)), outputs[2], batch)
 
-    plan, both = job.plan(network.parameters()), Together(network, transition_network)
-    plan, extras = (plan.plus(slack.optimizer(job, published_epochs=20)), [slack]) if revised else (plan, [])
-    job.fit("classifier", Together(*both, term), loss, plan, held_out_score(job, both, transition), extras=extras)
+    plan = job.plan(network.parameters())
+    if revised:
+        plan = plan.plus(slack.optimizer(job, PUBLISHED_EPOCHS))
+    both = Together(network, transition_network)
+    score = held_out_score(job, both, transition)
+    job.fit("classifier", Together(*both, term), loss, plan, score, extras=[slack] if revised else [])
     slack.requires_grad_(False)
-    return Outcome(network, verdict=judge_labels(job, both, transition))
+    verdict = judge_labels(job, both, transition)
+    return Outcome(network, verdict=verdict, labeler=labeler, part_labels=term.part_labels)
+
+
+def train(job: Job) -> Outcome:
+    return fit(job, train_labeler(job), LabelTerm(), revised=True)

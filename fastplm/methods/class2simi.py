@@ -7,13 +7,14 @@ from torch import Tensor
 
 from ..job import Job, Outcome
 from ..loaders import Batch
-from .estimates import anchor_transition
-from .stages import held_out_score, labeler
+from .shared.estimates import anchor_transition
+from .stages import held_out_score, train_labeler
 
 
 def pair_chances(transition: Tensor) -> tuple[Tensor, Tensor]:
     """The chances that two images of one class, and of two classes, get the same label; for balanced classes."""
-    classes, squares = len(transition), transition.square().sum()
+    classes = len(transition)
+    squares = transition.square().sum()
     return squares / classes, (transition.sum(0).square().sum() - squares) / (classes * (classes - 1))
 
 
@@ -24,13 +25,16 @@ def pair_loss(probs: Tensor, labels: Tensor, same: Tensor, different: Tensor) ->
 
 
 def train(job: Job) -> Outcome:
+    labeler = train_labeler(job)
     # Pairs do not fix the order of the classes, so the labeler's weights are kept.
-    network, transition = copy.deepcopy(labeler(job)), anchor_transition(job)
+    network = copy.deepcopy(labeler)
+    transition = anchor_transition(job, labeler)
     chances = pair_chances(transition)
 
     def loss(logits: Tensor, batch: Batch) -> Tensor:
         return pair_loss(logits.softmax(1), batch.labels, *chances)
 
-    plan, score = job.plan(network.parameters()), held_out_score(job, network, transition)
+    plan = job.plan(network.parameters())
+    score = held_out_score(job, network, transition)
     job.fit("classifier", network, loss, plan, score, coupled=True)
-    return Outcome(network, transition)
+    return Outcome(network, transition, labeler=labeler)

@@ -6,7 +6,7 @@ from ..job import Job, Outcome
 from ..loaders import Batch
 from .stages import Together, cross_entropy, held_out_score
 
-WARM_UP = 0.25
+WARM_UP = 0.25  # of the epochs, in which both networks learn from every image
 
 
 def loss_where(losses: Tensor, mask: Tensor) -> Tensor:
@@ -15,7 +15,8 @@ def loss_where(losses: Tensor, mask: Tensor) -> Tensor:
 
 
 def train(job: Job) -> Outcome:
-    first, second = job.network(), job.network()
+    first = job.network()
+    second = job.network()
     both = Together(first, second)
 
     def loss(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:

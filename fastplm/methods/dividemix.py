@@ -2,7 +2,7 @@
 semi-supervised, on mixed images."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,33 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from ..engine.optimizers import Plan
 from ..job import Job, Outcome
 from ..loaders import Batch
-from ..network import Network
-from ..optimizers import Plan
-from .estimates import describe_noise
-from .stages import LabelTerm, Together, cross_entropy, held_out_score, negative_entropy
+from ..loaders.sampler import balance
+from ..models.network import Network
+from .shared.estimates import describe_noise
+from .stages import LabelTerm, Together, cross_entropy, held_out_score, negative_entropy, train_labeler
 
-WARM_UP, RAMP = 10 / 50, 16 / 50
+WARM_UP = 10 / 50  # of the epochs, under cross-entropy
+RAMP = 16 / 50  # of the epochs, over which the unlabelled images' weight rises
+
+
+class Step(NamedTuple):
+    """What one forward pass gives the loss. B is the number of labelled images."""
+
+    first_view: Tensor
+    """[B, C]: the learning network's logits on the labelled images' first view."""
+    guesses: Tensor
+    """[6 B, C]: its logits on all four views, and then the other network's on the two unlabelled ones."""
+    mixed: Tensor
+    """[4 B, C]: its logits on mixtures of two images."""
+    partners: Tensor
+    """[4 B]: the second image of each mixture."""
+    share: float
+    """Of the first image in each mixture."""
+    extra: Any
+    """What a `LabelTerm`, or a subclass, adds."""
 
 
 def clean_chances(losses: Tensor) -> Tensor:
@@ -53,75 +72,106 @@ def unlabelled_weight(classes: int, rate: float, pair_like: bool) -> float:
 
 
 class DivideMix(nn.Module):
-    """A batch is `ROWS` rows of B images: labelled ones in two views, then unlabelled ones in two views."""
+    """A batch is rows of B images: labelled ones in two views, unlabelled ones in two views, and any extra rows."""
 
-    ROWS = 4
+    EXTRA_ROWS = 0
+    """For a subclass. They are drawn from all training images."""
 
-    def __init__(self, job: Job, term: LabelTerm | None = None) -> None:
+    def __init__(self, job: Job, labeler: Network, term: LabelTerm | None = None) -> None:
         """`term` is added for the first view of the labelled images."""
         super().__init__()
-        rate, self.pair_like = describe_noise(job)
-        self.job, self.term, self.weight = job, term, unlabelled_weight(job.classes, rate, self.pair_like)
+        self.job = job
+        self.term = term
+        self.noise = describe_noise(job, labeler)
+        self.weight = unlabelled_weight(job.classes, self.noise.rate, self.noise.pair_like)
         self.networks: Any = Together(job.network(), job.network())
         self.clean = torch.ones(2, len(job.labels), device=job.device)
         """For each network, the other one's belief in each label."""
-        self.prior = torch.bincount(job.labels, minlength=job.classes) / len(job.labels)
+        counts = torch.bincount(job.labels, minlength=job.classes)
+        if job.settings.balanced:
+            counts = counts.clamp_max(1)
+        self.prior = counts / counts.sum()
         alpha = 0.5 if job.settings.pretrained else 4.0
-        self.mixing, self.switch, self.start = torch.distributions.Beta(alpha, alpha), 0, 0
+        self.mixing = torch.distributions.Beta(alpha, alpha)
+        self.first_turn_steps = 0
+        self.warm_up_epochs = 0
 
     @property
     def turn(self) -> int:
-        return int(self.job.position.step >= self.switch)
+        """Which network learns in this step."""
+        return int(self.job.position.step >= self.first_turn_steps)
 
-    def divide(self, _: int) -> None:
+    def divide(self, _epoch: int) -> None:
         job = self.job
-        losses = job.scan(
+        first_losses, second_losses = job.scan_several(
             self.networks,
             job.images,
             indices=job.train_indices,
             measure=lambda outputs, batch: tuple(cross_entropy(logits, batch) for logits in outputs),
         )
-        self.clean[:, job.train_indices] = torch.stack([clean_chances(own) for own in reversed(losses)])
+        self.clean[:, job.train_indices] = torch.stack([clean_chances(second_losses), clean_chances(first_losses)])
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One pass over the first network's labelled images, and then one over the second's."""
-        everything, size, turns = self.job.train_indices, max(2, self.job.settings.batch_size // 2), []
-        for labelled in (self.clean[:, everything] > 0.5).cpu().numpy():
-            sides = [everything[mask] if mask.any() else everything for mask in (labelled, ~labelled)]
-            shape = (max(1, len(sides[0]) // size), size)
-            rows = [np.resize(rng.permutation(side), shape) for side in [*sides, *[everything] * (self.ROWS - 4)]]
-            turns.append(np.stack([rows[0], rows[0], rows[1], *rows[1:]], 1))
-        self.switch = len(turns[0])
-        return np.concatenate(turns)
+        images = self.job.train_indices
+        if self.job.balance_by is not None:
+            images = balance(rng.permutation(images), self.job.balance_by)
+        is_labelled = (self.clean[:, images] > 0.5).cpu().numpy()
+        first_turn = self._draw_turn(images, is_labelled[0], rng)
+        second_turn = self._draw_turn(images, is_labelled[1], rng)
+        self.first_turn_steps = len(first_turn)
+        return np.concatenate([first_turn, second_turn])
 
-    def forward(self, images: Tensor) -> dict[str, Any]:
-        size = len(images) // self.ROWS
-        images, own, other = images[: 4 * size], self.networks[self.turn].train(), self.networks[1 - self.turn].eval()
+    def _draw_turn(self, images: np.ndarray, is_labelled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[steps, rows, B]. An empty side is replaced by all the images."""
+        all_labelled = images[is_labelled] if is_labelled.any() else images
+        all_unlabelled = images if is_labelled.all() else images[~is_labelled]
+        size = max(2, self.job.settings.batch_size // 2)
+        shape = (max(1, len(all_labelled) // size), size)
+        labelled = np.resize(rng.permutation(all_labelled), shape)
+        unlabelled = np.resize(rng.permutation(all_unlabelled), shape)
+        extra_rows = [np.resize(rng.permutation(images), shape) for _ in range(self.EXTRA_ROWS)]
+        return np.stack([labelled, labelled, unlabelled, unlabelled, *extra_rows], 1)
+
+    def forward(self, images: Tensor) -> Step:
+        size = len(images) // (4 + self.EXTRA_ROWS)
+        views = images[: 4 * size]
+        learner = self.networks[self.turn].train()
+        other = self.networks[1 - self.turn].eval()
         with torch.set_grad_enabled(self.term is not None):
-            first = own(images[:size])
+            first_view = learner(views[:size])
         with torch.no_grad():
-            guesses = torch.cat([first, own(images[size:]), other(images[2 * size :])])
+            guesses = torch.cat([first_view, learner(views[size:]), other(views[2 * size :])])
         share = self.mixing.sample().item()
-        share, partners = max(share, 1 - share), torch.randperm(len(images), device=images.device)
-        mixed = own(images.lerp(torch.index_select(images, 0, partners), 1 - share))
-        extra = self.term(images[:size]) if self.term else None
-        return {"first": first, "guesses": guesses, "share": share, "partners": partners, "mixed": mixed, "term": extra}
+        share = max(share, 1 - share)
+        partners = torch.randperm(len(views), device=views.device)
+        mixed = learner(views.lerp(torch.index_select(views, 0, partners), 1 - share))
+        term_outputs = self.term(views[:size]) if self.term else None
+        return Step(first_view, guesses, mixed, partners, share, term_outputs)
 
-    def loss(self, outputs: dict[str, Any], batch: Batch) -> Tensor:
-        job, size = self.job, len(outputs["first"])
-        head = Batch(*(part[:size] for part in batch))
-        guesses = outputs["guesses"].softmax(1).unflatten(0, (6, size))
-        labelled = refine(guesses[:2].mean(0), head.labels, self.clean[self.turn, head.indices])
-        unlabelled = sharpen(guesses[2:].mean(0))
-        targets = torch.cat([labelled, labelled, unlabelled, unlabelled])
-        targets = targets.lerp(targets[outputs["partners"]], 1 - outputs["share"])
-        logits, probs = outputs["mixed"], outputs["mixed"].softmax(1)
-        weight = self.weight * min((job.position.epochs - self.start) / (RAMP * job.settings.epochs), 1)
-        loss = F.cross_entropy(logits[: 2 * size], targets[: 2 * size]) + prior_penalty(probs, self.prior)
-        loss = loss + weight * F.mse_loss(probs[2 * size :], targets[2 * size :])
+    def loss(self, step: Step, batch: Batch) -> Tensor:
+        size = len(step.first_view)
+        labelled = Batch(batch.images[:size], batch.labels[:size], batch.indices[:size])
+        guesses = step.guesses.softmax(1).unflatten(0, (6, size))
+        refined = refine(guesses[:2].mean(0), labelled.labels, self.clean[self.turn, labelled.indices])
+        guessed = sharpen(guesses[2:].mean(0))
+        targets = torch.cat([refined, refined, guessed, guessed])
+        targets = targets.lerp(targets[step.partners], 1 - step.share)
+
+        probs = step.mixed.softmax(1)
+        ramp = min((self.job.position.epochs - self.warm_up_epochs) / (RAMP * self.job.settings.epochs), 1)
+        loss = F.cross_entropy(step.mixed[: 2 * size], targets[: 2 * size]) + prior_penalty(probs, self.prior)
+        loss = loss + self.weight * ramp * F.mse_loss(probs[2 * size :], targets[2 * size :])
         if self.term:
-            loss = loss + self.term.loss(outputs["first"].log_softmax(1), outputs["term"], head).mean()
+            loss = loss + self.term.loss(step.first_view.log_softmax(1), step.extra, labelled).mean()
         return loss
+
+    def warm_up_loss(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        """Under pair-like noise, a network that grew too sure would give right and wrong labels the same loss."""
+        losses = [cross_entropy(logits, batch) for logits in outputs]
+        if self.noise.pair_like:
+            losses = [loss + negative_entropy(logits) for loss, logits in zip(losses, outputs, strict=True)]
+        return losses[0] + losses[1]
 
     def extend(self, plan: Plan) -> Plan:
         """The plan after the warm-up."""
@@ -129,19 +179,28 @@ class DivideMix(nn.Module):
 
     def fit(self) -> Outcome:
         job = self.job
-        first: Network = self.networks[0]
-        warm_up, plan = job.plan(*(network.parameters() for network in self.networks)).split(job.epochs(WARM_UP))
+        first, second = self.networks
+        warm_up, plan = job.plan(first.parameters(), second.parameters()).split(job.epochs(WARM_UP))
+        job.fit("warm_up", self.networks, self.warm_up_loss, warm_up)
+        self.warm_up_epochs = plan.epochs.start
+        job.fit(
+            "classifier",
+            self,
+            self.loss,
+            self.extend(plan),
+            held_out_score(job, first),
+            draw=self.draw,
+            state={"clean": self.clean},
+            begin_epoch=self.divide,
+            takes_turns=True,
+        )
+        return Outcome(first, partner=second)
 
-        def warm_up_loss(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-            losses = [cross_entropy(logits, batch) + self.pair_like * negative_entropy(logits) for logits in outputs]
-            return losses[0] + losses[1]
 
-        job.fit("warm_up", self.networks, warm_up_loss, warm_up)
-        self.start = plan.epochs.start
-        hooks: dict[str, Any] = {"state": {"clean": self.clean}, "begin_epoch": self.divide, "takes_turns": True}
-        job.fit("classifier", self, self.loss, self.extend(plan), held_out_score(job, first), draw=self.draw, **hooks)
-        return Outcome(first, partner=self.networks[1])
+def fit(job: Job, labeler: Network, term: LabelTerm) -> Outcome:
+    return DivideMix(job, labeler, term).fit()._replace(labeler=labeler, part_labels=term.part_labels)
 
 
-def train(job: Job, term: LabelTerm | None = None) -> Outcome:
-    return DivideMix(job, term).fit()
+def train(job: Job) -> Outcome:
+    labeler = train_labeler(job)
+    return DivideMix(job, labeler).fit()._replace(labeler=labeler)

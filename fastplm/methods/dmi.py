@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ..job import Job, Outcome
 from ..loaders import Batch
-from .stages import held_out_score, labeler
+from .stages import held_out_score, train_labeler
 
-LR_FACTORS = {"paper": 0.001, "fast": 0.01}
-"""The gradient is many times that of cross-entropy, which matters more to SGD than to Adam."""
+# The gradient is many times that of cross-entropy, which matters more to SGD than to Adam.
+SGD_LR_FACTOR = 0.001
+ADAM_LR_FACTOR = 0.01
 MAX_GRADIENT = 3
 """On a batch's logits. It grows with the joint's inverse, so one nearly singular batch would wreck the network."""
 
@@ -36,10 +37,12 @@ def clipped(loss: Tensor, logits: Tensor) -> Tensor:
 
 def train(job: Job) -> Outcome:
     # The loss cannot tell the classes from a permutation of them, so it starts from cross-entropy's model.
-    start = labeler(job)
-    network, labels = copy.deepcopy(start), job.labels[job.train_indices].cpu().numpy()
+    start = train_labeler(job)
+    network = copy.deepcopy(start)
+    labels = job.labels[job.train_indices].cpu().numpy()
     present = np.unique(labels)
-    members, columns = [job.train_indices[labels == label] for label in present], job.labels.new_tensor(present)
+    members = [job.train_indices[labels == label] for label in present]
+    columns = job.labels.new_tensor(present)
     each = max(2, job.settings.batch_size // len(present))
 
     def draw(rng: np.random.Generator) -> np.ndarray:
@@ -50,8 +53,8 @@ def train(job: Job) -> Outcome:
     def loss(logits: Tensor, batch: Batch) -> Tensor:
         return clipped(dmi_loss(logits[:, columns].softmax(1), torch.searchsorted(columns, batch.labels)), logits)
 
-    plan = job.plan(network.parameters(), lr_factor=LR_FACTORS[job.settings.schedule])
+    plan = job.plan(network.parameters(), lr_factor=ADAM_LR_FACTOR if job.settings.rules.adaptive else SGD_LR_FACTOR)
     score = held_out_score(job, network)
     job.fit("classifier", network, loss, plan, score, draw=draw, coupled=True)
     start_is_better = len(job.held_indices) > 0 and held_out_score(job, start)() > score()
-    return Outcome(start if start_is_better else network)
+    return Outcome(start if start_is_better else network, labeler=start)

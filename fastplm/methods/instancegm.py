@@ -1,41 +1,43 @@
 """InstanceGM (Garg et al., WACV 2023): DivideMix, while each network's class must also generate image and label."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..engine.optimizers import Plan
 from ..job import Job, Outcome
 from ..loaders import Batch
-from ..optimizers import Plan
-from .dividemix import DivideMix
-from .generative import RATE, Autoencoder, continuous_bernoulli_loss
+from ..models.network import Network
+from .dividemix import DivideMix, Step
+from .shared.generative import RATE, Autoencoder, continuous_bernoulli_loss
+from .stages import train_labeler
 
 DIVERGENCE_WEIGHT = 6e-4
 
 
 class InstanceGM(DivideMix):
-    """A batch has two more rows, drawn from all training images."""
+    EXTRA_ROWS = 2
+    """These pass through the autoencoder."""
 
-    ROWS = 6
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
+    def __init__(self, job: Job, labeler: Network) -> None:
+        super().__init__(job, labeler)
         self.autoencoders = nn.ModuleList(Autoencoder(job, continuous_bernoulli_loss) for _ in range(2))
 
-    def forward(self, images: Tensor) -> dict[str, Any]:
-        outputs, more = super().forward(images), images[len(images) // self.ROWS * 4 :]
-        return outputs | {"explanation": self.autoencoders[self.turn](more, self.networks[self.turn](more))}
+    def forward(self, images: Tensor) -> Step:
+        step = super().forward(images)
+        extra_rows = images[len(step.mixed) :]
+        logits = self.networks[self.turn](extra_rows)
+        return step._replace(extra=self.autoencoders[self.turn](extra_rows, logits))
 
-    def loss(self, outputs: dict[str, Any], batch: Batch) -> Tensor:
-        error, divergence, noisy_logits = outputs["explanation"]
+    def loss(self, step: Step, batch: Batch) -> Tensor:
+        error, divergence, noisy_logits = step.extra
         label_loss = F.cross_entropy(noisy_logits, batch.labels[-len(error) :])
-        return super().loss(outputs, batch) + error.mean() + label_loss + DIVERGENCE_WEIGHT * divergence.sum()
+        return super().loss(step, batch) + error.mean() + label_loss + DIVERGENCE_WEIGHT * divergence.sum()
 
     def extend(self, plan: Plan) -> Plan:
         return plan.plus(torch.optim.Adam(self.autoencoders.parameters(), RATE, fused=True))
 
 
 def train(job: Job) -> Outcome:
-    return InstanceGM(job).fit()
+    labeler = train_labeler(job)
+    return InstanceGM(job, labeler).fit()._replace(labeler=labeler)

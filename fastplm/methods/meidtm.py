@@ -9,8 +9,12 @@ from ..loaders import Batch
 from ..losses import forward_loss
 from .stages import cross_entropy, held_out_score, negative_entropy
 
-WARM_UP = RESELECT_EVERY = 10 / 50
-KEPT_SHARE, MANIFOLD_WEIGHT, BANDWIDTH, RATE = 0.8, 0.35, 1.1, 0.005
+WARM_UP = 10 / 50  # of the epochs
+RESELECT_EVERY = 10 / 50
+KEPT_SHARE = 0.8  # of the images: the most confident ones
+MANIFOLD_WEIGHT = 0.35
+BANDWIDTH = 1.1  # of the Gaussian affinity between two predictions
+RATE = 0.005  # of the layer that gives T
 
 
 class TransitionFromProbs(nn.Module):
@@ -40,7 +44,8 @@ def manifold_loss(probs: Tensor, matrices: Tensor) -> Tensor:
 
 
 def train(job: Job) -> Outcome:
-    network, matrices_of = job.network(), TransitionFromProbs(job.classes).to(job.device)
+    network = job.network()
+    matrices_of = TransitionFromProbs(job.classes).to(job.device)
     warm_up, plan = job.plan(network.parameters()).split(job.epochs(WARM_UP))
     job.fit("warm_up", network, lambda logits, batch: cross_entropy(logits, batch) + negative_entropy(logits), warm_up)
     chosen = torch.zeros(max(1, int(KEPT_SHARE * len(job.train_indices))), dtype=torch.long)
@@ -57,9 +62,8 @@ def train(job: Job) -> Outcome:
 
     def loss(logits: Tensor, batch: Batch) -> Tensor:
         matrices = transition(logits, batch)
-        return forward_loss(logits, matrices, batch.labels) + MANIFOLD_WEIGHT * manifold_loss(
-            logits.softmax(1), matrices
-        )
+        corrected = forward_loss(logits, matrices, batch.labels)
+        return corrected + MANIFOLD_WEIGHT * manifold_loss(logits.softmax(1), matrices)
 
     job.fit(
         "classifier",

@@ -3,7 +3,8 @@
 The variant `co-teaching` then fine-tunes two such networks against each other.
 """
 
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -11,13 +12,16 @@ from torch import Tensor, nn
 
 from ..job import Job, Outcome
 from ..loaders import Batch
-from ..network import Network
-from .co_teaching import kept_count
-from .dropout import first_wide_layer, masked_logits
-from .stages import cross_entropy, held_out_score, masked_mean, smallest
+from ..models.network import Network
+from .shared.masking import first_wide_layer, masked_logits
+from .shared.selection import kept_count, masked_mean, smallest
+from .stages import cross_entropy, held_out_score
 
-MAX_SPREAD, WARM_UP = 100, 0.15
-TUNING_EPOCHS, TUNING_LR_FACTOR, TUNING_DROP_RATE = 0.3, 0.04, 0.2
+MAX_SPREAD = 100  # features; the chance of keeping k falls as exp(-(k / spread)²)
+WARM_UP = 0.15  # of the epochs, over which the rate rises
+TUNING_EPOCHS = 0.3  # of --epochs, for the variant
+TUNING_LR_FACTOR = 0.04
+TUNING_DROP_RATE = 0.2  # unless --noise-rate is given
 
 
 def width_chances(features: int, spread: float) -> Tensor:
@@ -33,7 +37,9 @@ def keep_first(features: Tensor, count: int) -> Tensor:
 class Nested(nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self.job, self.network, self.kept = job, job.network(), 0
+        self.job = job
+        self.network = job.network()
+        self.kept = 0
         self.network.linear_head()[1].zero_()
         self.network.head.bias.requires_grad_(False)
         self.spread = min(MAX_SPREAD, max(self.network.width / 2, 1))
@@ -42,13 +48,16 @@ class Nested(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """With a random k until one is chosen."""
         count = self.kept or int(torch.multinomial(self.chances, 1)) + 1
-        masks: list[Any] = [lambda features: keep_first(features, count), lambda features: features]
-        earlier = not self.kept and first_wide_layer(self.network) is not None and bool(torch.rand(()) < 0.5)
-        return masked_logits(self.network, images, *(masks[::-1] if earlier else masks))
+        mask = partial(keep_first, count=count)
+        has_two_wide_layers = first_wide_layer(self.network) is not None
+        if not self.kept and has_two_wide_layers and torch.rand(()) < 0.5:
+            return masked_logits(self.network, images, last=nn.Identity(), wide=mask)
+        return masked_logits(self.network, images, last=mask, wide=nn.Identity())
 
     def held_out_accuracies(self) -> Tensor:
         """For every k that training is likely to have drawn, from one cumulative sum."""
-        job, weight = self.job, self.network.linear_head()[0][:, : int(3 * self.spread)]
+        job = self.job
+        weight = self.network.linear_head()[0][:, : int(3 * self.spread)]
 
         def measure(features: Tensor, batch: Batch) -> Tensor:
             logits = (features[:, : weight.shape[1], None] * weight.T).cumsum(1)
@@ -60,8 +69,9 @@ class Nested(nn.Module):
     def fit(self, name: str) -> Self:
         job = self.job
         plan = job.plan(self.network.parameters())
-        if job.settings.schedule == "paper":  # the fast curve has a warm-up of its own
-            rate, rise = plan.rate, WARM_UP * job.settings.epochs
+        if not job.settings.rules.adaptive:  # that curve has a warm-up of its own
+            rate = plan.rate
+            rise = WARM_UP * job.settings.epochs
             plan = plan._replace(rate=lambda position: rate(position) * min(position / rise, 1))
         job.fit(name, self, cross_entropy, plan, lambda: self.held_out_accuracies().max().item())
         self.kept = int(self.held_out_accuracies().argmax()) + 1 if len(job.held_indices) else self.network.width
@@ -78,7 +88,8 @@ class Exchange(nn.Module):
 
     def __init__(self, first: Nested, second: Nested) -> None:
         super().__init__()
-        self.first, self.second = first, second
+        self.first = first
+        self.second = second
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -93,7 +104,8 @@ class Exchange(nn.Module):
 def train(job: Job) -> Outcome:
     if job.settings.variant != "co-teaching":
         return Outcome(Nested(job).fit("classifier").cut())
-    first, second = Nested(job).fit("first_network"), Nested(job).fit("second_network")
+    first = Nested(job).fit("first_network")
+    second = Nested(job).fit("second_network")
     drop_rate = TUNING_DROP_RATE if job.settings.noise_rate is None else job.settings.noise_rate
 
     def loss(halves: list[tuple[Tensor, Tensor]], batch: Batch) -> Tensor:

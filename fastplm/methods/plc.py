@@ -8,8 +8,13 @@ from ..job import Job, Outcome
 from ..loaders import Batch
 from .stages import held_out_score
 
-WARM_UP, MEMORY = 0.4, 0.1
-FIRST_THRESHOLD, LAST_THRESHOLD, THRESHOLD_STEP, SETTLED = 0.3, 0.9, 0.1, 0.001
+WARM_UP = 0.4  # of the epochs, before any label is corrected
+MEMORY = 0.1  # of the epochs, whose predictions are averaged
+# A label is replaced if its probability is below the threshold times the likeliest class's.
+FIRST_THRESHOLD = 0.3
+LAST_THRESHOLD = 0.9
+THRESHOLD_STEP = 0.1
+SETTLED = 0.001  # of the labels; if an epoch corrects fewer, the threshold rises
 
 
 def correct(probs: Tensor, labels: Tensor, threshold: float) -> Tensor:
@@ -19,7 +24,9 @@ def correct(probs: Tensor, labels: Tensor, threshold: float) -> Tensor:
 
 
 def train(job: Job) -> Outcome:
-    network, labels, threshold = job.network(), job.labels.clone(), torch.tensor(FIRST_THRESHOLD)
+    network = job.network()
+    labels = job.labels.clone()
+    threshold = torch.tensor(FIRST_THRESHOLD)
     recent = torch.zeros(min(10, job.epochs(MEMORY)), len(labels), job.classes, device=job.device)
     warm_up = job.epochs(WARM_UP)
     step = max(THRESHOLD_STEP, 2 / max(1, job.settings.epochs - warm_up))  # a short run can still reach the last
@@ -35,7 +42,8 @@ def train(job: Job) -> Outcome:
         recent[job.position.epoch % len(recent), batch.indices] = logits.detach().softmax(1)
         return F.cross_entropy(logits, labels[batch.indices], reduction="none")
 
-    plan, score = job.plan(network.parameters()), held_out_score(job, network)
+    plan = job.plan(network.parameters())
+    score = held_out_score(job, network)
     state = {"labels": labels, "recent": recent, "threshold": threshold}
     job.fit("classifier", network, loss, plan, score, state=state, begin_epoch=begin_epoch, coupled=True)
     return Outcome(network)

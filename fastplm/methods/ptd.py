@@ -6,15 +6,19 @@ from torch import Tensor
 
 from ..job import Job, Outcome
 from ..loaders import Batch
-from .stages import LabelTerm, judge_labels, labeler
-from .t_revision import reweight_and_revise
+from .shared.revision import reweight_and_revise
+from .stages import LabelTerm, judge_labels, train_labeler
 
-PARTS, FACTOR_ROUNDS, FIT_STEPS = 20, 20, 1500
+PARTS = 20  # and as many anchors a class
+FACTOR_ROUNDS = 20  # of multiplicative updates
+FIT_STEPS = 1500  # of Adam, on the parts' matrices
+PUBLISHED_EPOCHS = 50  # of the revision
 
 
 def factorise(features: Tensor, parts: int, seed: int) -> Tensor:
     """H [N, parts] of features [N, D] = H W, with H and W non-negative and H's rows summing to 1."""
-    features, generator = features - features.amin(0).clamp_max(0), torch.Generator().manual_seed(seed)
+    features = features - features.amin(0).clamp_max(0)
+    generator = torch.Generator().manual_seed(seed)
     mix = torch.rand(len(features), parts, generator=generator).to(features)
     basis = torch.rand(parts, features.shape[1], generator=generator).to(features)
     for _ in range(FACTOR_ROUNDS):
@@ -48,16 +52,19 @@ def mix_matrices(mix: Tensor, matrices: Tensor) -> Tensor:
 
 
 def train(job: Job) -> Outcome:
-    start, rows = labeler(job), job.train_indices
+    labeler = train_labeler(job)
+    rows = job.train_indices
     with job.timed("transition"):
-        features = job.scan(start.features, job.images, "features")
-        mix, probs = factorise(features, PARTS, job.settings.seed), F.linear(features[rows], *start.linear_head())
-        anchors = pick_anchors(probs.softmax(1), job.labels[rows], PARTS)
-        matrices = fit_matrices(mix[rows][anchors], probs[anchors].softmax(2))
-        del features, probs
+        features = job.scan(labeler.features, job.images, "features")
+        mix = factorise(features, PARTS, job.settings.seed)
+        logits = F.linear(features[rows], *labeler.linear_head())
+        anchors = pick_anchors(logits.softmax(1), job.labels[rows], PARTS)
+        matrices = fit_matrices(mix[rows][anchors], logits[anchors].softmax(2))
+        del features, logits
 
     def transition(_: object, batch: Batch) -> Tensor:
         return mix_matrices(mix[batch.indices], matrices)
 
-    network, slack = reweight_and_revise(job, transition, LabelTerm(), published_epochs=50)
-    return Outcome(network, verdict=judge_labels(job, network, lambda *given: slack(transition(*given))))
+    network, slack = reweight_and_revise(job, labeler, transition, LabelTerm(), PUBLISHED_EPOCHS)
+    verdict = judge_labels(job, network, lambda outputs, batch: slack(transition(outputs, batch)))
+    return Outcome(network, verdict=verdict, labeler=labeler)

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..audit import Verdict, judge
+from ..audit.verdicts import Verdict, judge
 from ..job import Job, Outcome
 from ..loaders import Batch
 from ..losses import noisy_log_probs
-from ..network import Network
+from ..models.network import Network
 from ..transition import label_chances, true_class_posterior
 
 Transition = Tensor | Callable[[Any, Batch], Tensor]
@@ -31,14 +30,16 @@ class Together(nn.ModuleList):
 class LabelTerm(nn.Module):
     """The term of a loss that explains the given label: -log q[y]. A PLM combination swaps it for `Parts`."""
 
+    part_labels: Tensor | None = None
+
     def forward(self, images: Tensor) -> Tensor:
         """What `loss` needs from the images, a row for each."""
         return images.new_empty(len(images), 0)
 
-    def loss(self, log_q: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
-        return self.combine(F.nll_loss(log_q, batch.labels, reduction="none"), log_q, outputs, batch)
-
-    def combine(self, label_loss: Tensor, log_q: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, log_q: Tensor, outputs: Tensor, batch: Batch, label_loss: Tensor | None = None) -> Tensor:
+        """`outputs` come from `forward`. A `label_loss` takes the place of -log q[y]."""
+        if label_loss is None:
+            return F.nll_loss(log_q, batch.labels, reduction="none")
         return label_loss
 
 
@@ -61,13 +62,15 @@ def held_out_score(
 
     The fast schedule takes the steadier log-likelihood, if the method has a T or says that it models noisy labels.
     """
-    by_likelihood = job.settings.schedule == "fast" and (by_likelihood or transition is not None)
+    by_likelihood = job.settings.rules.scores_by_likelihood and (by_likelihood or transition is not None)
 
     def measure(outputs: Any, batch: Batch) -> Tensor:
         scores = logits_of(outputs)
         if transition is not None and not job.trusted:
             scores = noisy_log_probs(scores, matrix_of(transition, outputs, batch))
-        return -cross_entropy(scores, batch) if by_likelihood else scores.argmax(1) == batch.labels
+        if by_likelihood:
+            return -cross_entropy(scores, batch)
+        return scores.argmax(1) == batch.labels
 
     return lambda: job.held_out_mean(module, measure)
 
@@ -75,15 +78,15 @@ def held_out_score(
 def train_plainly(job: Job, name: str, epochs: int | None = None) -> Network:
     with job.timed(name):
         network = job.network()
-        plan, score = job.plan(network.parameters(), epochs=epochs), held_out_score(job, network, by_likelihood=True)
+        plan = job.plan(network.parameters(), epochs=epochs)
+        score = held_out_score(job, network, by_likelihood=True)
         job.fit(name, network, cross_entropy, plan, score, shared="cross-entropy")
     return network
 
 
-def labeler(job: Job) -> Network:
-    """The cross-entropy model that most methods start from. It is trained once; copy it to train it further."""
-    job.labeler = job.labeler or train_plainly(job, "labeler")
-    return job.labeler
+def train_labeler(job: Job) -> Network:
+    """The cross-entropy model that most methods start from. Copy it to train it further."""
+    return train_plainly(job, "labeler")
 
 
 def training_probs(job: Job, network: nn.Module, title: str | None = None) -> Tensor:
@@ -91,7 +94,7 @@ def training_probs(job: Job, network: nn.Module, title: str | None = None) -> Te
     return job.scan(network, job.images, title, indices=job.train_indices, measure=lambda logits, _: logits.softmax(1))
 
 
-def train_corrected(job: Job, transition: Tensor, term: LabelTerm) -> Outcome:
+def train_corrected(job: Job, transition: Tensor, term: LabelTerm, labeler: Network | None) -> Outcome:
     """A fresh network whose q = p T explains the labels."""
 
     def loss(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
@@ -99,9 +102,10 @@ def train_corrected(job: Job, transition: Tensor, term: LabelTerm) -> Outcome:
 
     with job.timed("classifier"):
         network = job.network()
-        plan, score = job.plan(network.parameters()), held_out_score(job, network, transition)
+        plan = job.plan(network.parameters())
+        score = held_out_score(job, network, transition)
         job.fit("classifier", Together(network, term), loss, plan, score)
-    return Outcome(network, transition)
+    return Outcome(network, transition, labeler=labeler, part_labels=term.part_labels)
 
 
 def judge_labels(job: Job, module: Callable[[Tensor], Any], transition: Transition | None) -> Verdict:
@@ -115,16 +119,7 @@ def judge_labels(job: Job, module: Callable[[Tensor], Any], transition: Transiti
         return judge(posterior, batch.labels)
 
     with job.timed("evaluation"):
-        return Verdict(*job.scan(module, job.images, "scoring labels", measure=measure))
-
-
-def smallest(losses: Tensor, count: int) -> Tensor:
-    """A mask of the `count` smallest. Equal losses go by position."""
-    return torch.zeros_like(losses, dtype=torch.bool).index_fill_(0, losses.argsort(stable=True)[:count], True)
-
-
-def masked_mean(losses: Tensor, mask: Tensor) -> Tensor:
-    return (losses * mask).sum() / mask.sum().clamp_min(1)
+        return Verdict(*job.scan_several(module, job.images, "scoring labels", measure=measure))
 
 
 def negative_entropy(logits: Tensor) -> Tensor:

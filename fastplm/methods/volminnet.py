@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from ..job import Job, Outcome
 from ..loaders import Batch
 from ..losses import forward_loss
-from ..network import Network
+from ..models.network import Network
 from .stages import held_out_score
 
-VOLUME_WEIGHT, RATE = 1e-4, 0.01
+VOLUME_WEIGHT = 1e-4
+RATE = 0.01  # of T, under Adam
 
 
 class LearnedTransition(nn.Module):
@@ -33,7 +34,8 @@ def log_volume(transition: Tensor) -> Tensor:
 
 
 def fit(job: Job, name: str) -> tuple[Network, Tensor]:
-    network, learned = job.network(), LearnedTransition(job.classes).to(job.device)
+    network = job.network()
+    learned = LearnedTransition(job.classes).to(job.device)
 
     def loss(logits: Tensor, batch: Batch) -> Tensor:
         transition = learned()

@@ -9,16 +9,19 @@ import jinja2
 import numpy as np
 from torch import Tensor
 
-from ..audit import Audit
-from ..data import UNKNOWN, Data, Split
-from ..duplicates import find_duplicates
+from ..audit.duplicates import find_duplicates
+from ..audit.verdicts import Audit
+from ..data.splits import UNKNOWN, Data, Split
 from ..loaders import jpeg
 from ..loaders.decode import load_square
-from ..map_figure import Maps
-from ..spreadsheet import escape
+from ..runs.map_figure import Maps
+from ..sources.spreadsheet import escape
 from . import charts
 
-MAX_SUSPECTS, MIN_CARDS, MAX_DUPLICATES, MAX_CLASSES = 500, 12, 60, 30
+MAX_SUSPECTS = 500
+MIN_CARDS = 12
+MAX_DUPLICATES = 60
+MAX_CLASSES = 30
 THUMBNAIL = 160
 
 
@@ -31,7 +34,8 @@ def write_report(
     part_labels: Tensor | None,
     maps: Maps,
 ) -> None:
-    classes, train = data.classes, data.train
+    classes = data.classes
+    train = data.train
     parts = None if part_labels is None else part_labels.cpu().numpy()
 
     def picture(split: Split, index: int) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..audit import Audit
+from ..audit.verdicts import Audit
 
-WIDTH, HEIGHT = 260, 90
+WIDTH = 260
+HEIGHT = 90
 
 
 def noise_by_class(classes: list[str], labels: np.ndarray, audit: Audit) -> list[dict[str, Any]]:

@@ -7,8 +7,8 @@ from typing import Any
 from PIL import Image
 
 from ..config import Config
-from ..loaders.errors import InputError
-from ..loaders.progress import say
+from ..console import say
+from ..errors import InputError
 from .arrays import memory_samples
 from .corrections import apply_corrections, corrected_data
 from .folders import find_splits, read_folder
@@ -66,7 +66,8 @@ def read_samples(data: Any, config: Config, labelled: bool = True) -> Samples:
 
 def _read_path(path: Path, columns: tuple[str | None, str | None], labelled: bool) -> Samples:
     if path.is_dir():
-        samples, shards = read_folder(path), find_shards(path)
+        samples = read_folder(path)
+        shards = find_shards(path)
         # An archive left beside the class folders that came out of it is not a shard.
         return read_shards(shards) if shards and not any(samples.labels) else samples
     if shards := find_shards(path):

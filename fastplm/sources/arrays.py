@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..loaders.errors import InputError
+from ..errors import InputError
 from .samples import Samples
 from .tables import as_text
 

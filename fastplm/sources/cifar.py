@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy._core.multiarray import _reconstruct
 
-from ..loaders.errors import InputError, check_choice
+from ..errors import InputError, check_choice
 from .arrays import numbered_samples
 from .samples import Splits
 
@@ -56,7 +56,8 @@ def _read(
     folder: Path, train: list[str], test: str, meta: str, prefix: str, human: tuple[np.ndarray, np.ndarray] | None
 ) -> Splits:
     def read(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        images, labels = [], []
+        images = []
+        labels = []
         for name in names:
             with _unpickled(folder / name) as batch:
                 images.append(batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))

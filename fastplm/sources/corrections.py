@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..loaders.errors import InputError, check_choice
+from ..errors import InputError, check_choice
 from .samples import Splits
 from .tables import read_columns
 
@@ -28,7 +28,8 @@ def corrected_data(path: Path) -> Path | None:
 
 
 def apply_corrections(splits: Splits, path: Path) -> Splits:
-    columns, train = read_columns(path), splits.train
+    columns = read_columns(path)
+    train = splits.train
     row_of = {entry: row for row, entry in enumerate(zip(train.paths, train.labels, strict=True))}
     dropped = set()
     for image, label, action, was in zip(*(columns[name] for name in COLUMNS[:4]), strict=True):

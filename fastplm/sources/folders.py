@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ..loaders.errors import InputError
-from ..loaders.progress import say
+from ..console import say
+from ..errors import InputError
 from .samples import Samples
 
 SPLIT_NAMES = {
@@ -48,7 +48,10 @@ def _pass_over(folder: Path, splits: dict[str, Path]) -> None:
 
 def read_folder(folder: Path) -> Samples:
     """Every file below `folder`, labelled by the first folder on its path."""
-    paths, labels, images, skipped = [], [], [], []
+    paths = []
+    labels = []
+    images = []
+    skipped = []
     ancestors: dict[str, tuple[str, ...]] = {}
 
     def shown(path: str) -> str:
@@ -58,7 +61,8 @@ def read_folder(folder: Path) -> Samples:
         skipped.append((shown(error.filename), f"cannot be read: {error.strerror}"))
 
     for parent, children, files in os.walk(folder, onerror=unreadable, followlinks=True):
-        above, real = ancestors.get(os.path.dirname(parent), ()), os.path.realpath(parent)
+        above = ancestors.get(os.path.dirname(parent), ())
+        real = os.path.realpath(parent)
         if real in above:  # a link back up the tree
             children.clear()
             continue

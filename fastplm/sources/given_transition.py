@@ -1,23 +1,25 @@
 """A user's own T: an array, a data frame, a .npy file, or a table with or without class names."""
 
 import csv
-import io
 import os
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..loaders.errors import InputError
-from ..spreadsheet import unescape
+from ..errors import InputError
 from .samples import normalise_label
-from .tables import as_text, frame_columns, read_text
+from .separated import Rows, filled_cells, find_separator, read_text, split_rows
+from .spreadsheet import unescape
+from .tables import as_text, frame_columns
 
 TOLERANCE = 0.02  # room for values that were rounded to two decimals
 
 
 def read_transition(given: Any, classes: list[str]) -> np.ndarray:
-    origin, count = given if isinstance(given, str | os.PathLike) else "The transition matrix", len(classes)
+    origin = given if isinstance(given, str | os.PathLike) else "The transition matrix"
+    count = len(classes)
     try:
         if isinstance(given, str | os.PathLike):
             path = Path(given).expanduser()
@@ -46,24 +48,21 @@ def read_transition(given: Any, classes: list[str]) -> np.ndarray:
 
 
 def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
-    lines = io.StringIO(read_text(path), newline="").readlines()
-
-    def split(delimiter: str) -> list[list[str]]:
-        rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        filled = [row for row in rows if sum(map(bool, row)) > 1]  # which leaves out titles and blank rows
-        used = [
-            column
-            for column in range(max(map(len, filled), default=0))
-            if any(any(row[column : column + 1]) for row in filled)
-        ]
-        return [[row[column] if column < len(row) else "" for column in used] for row in filled]
-
-    rows = next((rows for rows in map(split, "\t;, ") if len(rows) > 1), [])
-    if not rows:
+    text = read_text(path)
+    separator = find_separator(text, "\t;, ", lambda rows: (len(_cells_of_table(rows)) > 1,))
+    rows = _cells_of_table(list(split_rows(text, separator)))
+    if len(rows) < 2:
         raise InputError(f"{path} holds no table of at least two rows and two columns.")
     if len(rows) != len(classes) and not _is_number(rows[0][0]):
         rows = _by_name(rows, classes, path)
     return [[float(cell.replace(",", ".")) for cell in row] for row in rows]
+
+
+def _cells_of_table(rows: Rows) -> Rows:
+    """Without titles, blank rows and blank columns."""
+    filled_rows = [[cell.strip() for cell in row] for row in rows if filled_cells(row) > 1]
+    filled_columns = [column for column in zip_longest(*filled_rows, fillvalue="") if any(column)]
+    return [list(row) for row in zip(*filled_columns, strict=True)]
 
 
 def _frame_rows(frame: Any, count: int) -> list[list[str]]:

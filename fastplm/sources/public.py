@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from ..loaders.errors import InputError
-from ..loaders.progress import say
+from ..console import say
+from ..errors import InputError
 from .arrays import memory_samples, numbered_samples
 from .cifar import read_cifar10, read_cifar100
 from .folders import read_folder
@@ -141,20 +141,26 @@ READERS: dict[str, Callable[..., Splits]] = {
     "mnist": read_mnist,
     "stl10": read_stl10,
 }
-DOWNLOADS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "stl10": "STL10"}
-"""torchvision's classes for the sets that anyone may have."""
+DOWNLOADS = ("cifar10", "cifar100", "mnist", "stl10")
+"""The sets that anyone may have."""
 
 
 def download(name: str, root: Path) -> None:
-    """torchvision fetches and checks the files. Building its data set would also unpickle them freely."""
-    from torchvision import datasets
-
     say(f"Downloading {name} to {root}")
-    fetcher = object.__new__(getattr(datasets, DOWNLOADS[name]))
-    fetcher.root = str(root)
     try:
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".lock"):
-            fetcher.download()
+            _fetch(name, root)
     except (RuntimeError, OSError) as error:
         raise InputError(f"Could not download {name}. Put its files in a folder and pass that as --data.") from error
+
+
+def _fetch(name: str, root: Path) -> None:
+    """torchvision knows where the files are, and checks them. Its CIFAR data sets would also unpickle them freely."""
+    from torchvision import datasets
+
+    if name == "mnist":
+        datasets.MNIST(root, download=True)
+        return
+    archive = {"cifar10": datasets.CIFAR10, "cifar100": datasets.CIFAR100, "stl10": datasets.STL10}[name]
+    datasets.utils.download_and_extract_archive(archive.url, root, filename=archive.filename, md5=archive.tgz_md5)

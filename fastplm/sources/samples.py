@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..loaders.errors import InputError
+from ..errors import InputError
 
 
 def normalise_label(label: str) -> str:
@@ -43,7 +43,8 @@ class Samples:
 
     def take(self, rows: Sequence[int]) -> "Samples":
         images = self.images[list(rows)] if isinstance(self.images, np.ndarray) else [self.images[row] for row in rows]
-        paths, labels = [self.paths[row] for row in rows], [self.labels[row] for row in rows]
+        paths = [self.paths[row] for row in rows]
+        labels = [self.labels[row] for row in rows]
         return Samples(paths, labels, images, list(self.skipped), self.classes)
 
     def labelled(self, name: object) -> "Samples":
@@ -64,3 +65,7 @@ class Splits:
     train: Samples
     val: Samples | None = None
     test: Samples | None = None
+
+    def by_name(self) -> dict[str, Samples]:
+        """The splits that are there."""
+        return {name: samples for name, samples in vars(self).items() if samples is not None}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from ..errors import InputError
 from ..loaders.decode import TarMember
-from ..loaders.errors import InputError
 from .folders import is_hidden
 from .samples import Samples
 
@@ -32,7 +32,10 @@ def find_shards(path: Path) -> list[Path]:
 
 
 def read_shards(shards: Sequence[Path]) -> Samples:
-    paths, labels, images, skipped = [], [], [], []
+    paths = []
+    labels = []
+    images = []
+    skipped = []
     suffixes = Image.registered_extensions()
     for shard in shards:
         pictures: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
@@ -47,7 +50,8 @@ def read_shards(shards: Sequence[Path]) -> Samples:
                     folder, _, name = member.name.rpartition("/")
                     if not member.isfile() or is_hidden(name):
                         continue
-                    key, suffix = f"{folder}/{name.partition('.')[0]}", Path(name).suffix.lower()
+                    key = f"{folder}/{name.partition('.')[0]}"
+                    suffix = Path(name).suffix.lower()
                     if suffix in suffixes:
                         pictures[key].append(member)
                     elif suffix == ".cls" or (suffix == ".json" and key not in label_of):

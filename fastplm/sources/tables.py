@@ -1,7 +1,6 @@
 """Tables with a path and a label column: CSV, TSV, Parquet and data frames."""
 
 import csv
-import io
 import os
 import re
 from collections.abc import Sequence
@@ -11,9 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..loaders.errors import InputError
-from ..spreadsheet import unescape
+from ..errors import InputError
 from .samples import Samples
+from .separated import Rows, early_rows, filled_cells, find_separator, read_text, split_rows
+from .spreadsheet import unescape
 
 Columns = dict[str, list[str]]
 
@@ -23,7 +23,6 @@ NAMES = {
     "label": "label labels class classname labelname category target tag y".split(),  # noqa: SIM905
 }
 IMAGE_NAME = re.compile(r".\.(jpe?g|png|webp|gif|bmp|tiff?|heic|heif|avif)$", re.IGNORECASE)
-HEADER_WITHIN = 20  # rows
 
 
 def read_columns(path: Path, wanted: Sequence[str | None] = ()) -> Columns:
@@ -39,13 +38,6 @@ def read_columns(path: Path, wanted: Sequence[str | None] = ()) -> Columns:
         return _parse(read_text(path), path, wanted)
     except csv.Error as error:
         raise InputError(f"Cannot read {path} as a table: {error}. Is a quote left open?") from error
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as 'CSV UTF-8'.") from error
 
 
 def frame_columns(frame: Any) -> Columns:
@@ -68,26 +60,29 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+def _find_header(text: str, wanted: Sequence[str | None]) -> tuple[str, int]:
+    """The separator, and the number of rows above the header."""
+    known_names = {*NAMES["path"], *NAMES["label"], *(_key(name) for name in wanted if name)}
+
+    def rate_row(rows: Rows, number: int) -> tuple[int, ...]:
+        """The header is the row with the most known names; failing that, the first with several cells."""
+        known = sum(_key(cell) in known_names for cell in rows[number])
+        cells = filled_cells(rows[number])
+        return known, known == 0 and cells > 1, cells > 0, -number, cells
+
+    def best_row(rows: Rows) -> int:
+        return max(range(len(rows)), key=lambda number: rate_row(rows, number))
+
+    separator = find_separator(text, ";\t,", lambda rows: rate_row(rows, best_row(rows)))
+    return separator, best_row(early_rows(text, separator))
+
+
 def _parse(text: str, path: Path, wanted: Sequence[str | None]) -> Columns:
-    known = {*NAMES["path"], *NAMES["label"], *(_key(name) for name in wanted if name)}
-
-    def reader(delimiter: str, strict: bool = False) -> Any:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-    # The header is the early row with the most known names, then the most cells, under any delimiter.
-    candidates = [
-        (sum(_key(cell) in known for cell in row), sum(map(bool, row)), -number, delimiter)
-        for delimiter in ";\t,"
-        for number, row in enumerate(islice(reader(delimiter), HEADER_WITHIN))
-        if any(row)
-    ]
-    if not candidates:
+    if not text.strip():
         raise InputError(f"{path} is empty.")
-    *_, skip, delimiter = max(
-        candidates, key=lambda found: (found[0], found[1] > 1 and not found[0], found[2], found[1])
-    )
-    rows = reader(delimiter, strict=True)
-    header = [cell.strip() for cell in next(islice(rows, -skip, None))]
+    delimiter, rows_above = _find_header(text, wanted)
+    rows = split_rows(text, delimiter, strict=True)
+    header = [cell.strip() for cell in next(islice(rows, rows_above, None))]
     if any(IMAGE_NAME.search(cell) for cell in header):
         raise InputError(f"{path} has no header row. Add one that names its columns, such as: path{delimiter}label")
     repeated = [name for name in header if name and header.count(name) > 1]
@@ -138,7 +133,8 @@ def table_samples(
     if not labelled:
         return samples
     # A repeated row could land in both the training and the held-out split.
-    seen, kept = set(), []
+    seen = set()
+    kept = []
     for row, entry in enumerate(zip(samples.images, samples.labels, strict=True)):
         if not paths[row]:
             samples.skipped.append(("", f"no path beside the label {labels[row]!r}"))

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import fastplm
-from fastplm.loop import Loop
+from fastplm.engine.loop import Loop
 
 BATCH = 20
 EPOCHS = 5

@@ -1,0 +1,1 @@
+"""From samples to numbered, packed splits with their loaders."""

@@ -1,0 +1,46 @@
+"""A run's data, ready to train on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..loaders import Loader
+
+UNKNOWN = -1
+"""The label of a validation or test image whose class has no training images."""
+
+
+@dataclass
+class Split:
+    paths: list[str]
+    labels: np.ndarray
+    """Paths and labels are those of the usable images, in the pack's order."""
+    loader: Loader
+
+    def read(self, indices: np.ndarray | slice) -> np.ndarray:
+        """The stored pixels of these usable images."""
+        return self.loader.pack.read(self.loader.pack.usable[indices])
+
+
+class Planted(NamedTuple):
+    """What --noise did. For scoring only: a `Job` never sees it."""
+
+    true_labels: np.ndarray
+    transition: np.ndarray
+
+
+@dataclass
+class Data:
+    classes: list[str]
+    train: Split
+    val: Split | None
+    test: Split | None
+    skipped: list[tuple[str, str]]
+    """The path and reason of each entry that is not used."""
+    fingerprint: str
+    """Of the files' places and times, and the labels."""
+    digest: str
+    """Of the images themselves, their names and the labels."""
+    given_transition: np.ndarray | None
+    planted: Planted | None

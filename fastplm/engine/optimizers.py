@@ -1,0 +1,58 @@
+"""Each schedule's optimizer and learning-rate curve."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from ..config.settings import Settings
+
+WARM_UP = 0.1  # of a stage
+
+
+class Plan(NamedTuple):
+    optimizers: tuple[torch.optim.Optimizer, ...]
+    rate: Callable[[float], float]
+    """The factor on every optimizer's rate, by position in epochs."""
+    epochs: range
+    batch_size: int
+
+    def plus(self, optimizer: torch.optim.Optimizer) -> "Plan":
+        return self._replace(optimizers=(*self.optimizers, optimizer))
+
+    def split(self, first: int) -> tuple["Plan", "Plan"]:
+        """Two stages along one curve, of which the second has at least one epoch."""
+        first = min(first, len(self.epochs) - 1)
+        return self._replace(epochs=self.epochs[:first]), self._replace(epochs=self.epochs[first:])
+
+
+def published_plan(settings: Settings, groups: Iterable[Iterable[nn.Parameter]], lr: float, epochs: int) -> Plan:
+    """SGD with momentum, and a rate that changes once an epoch. Fused SGD starts a group's momenta all at once."""
+    parameters = [{"params": list(group)} for group in groups]
+    optimizer = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=settings.weight_decay, fused=True)
+    drops = [max(1, round(share * epochs)) for share in settings.milestones]
+
+    def rate(position: float) -> float:
+        if drops:
+            return settings.milestone_factor ** sum(int(position) >= drop for drop in drops)
+        return (1 + math.cos(math.pi * int(position) / epochs)) / 2
+
+    return Plan((optimizer,), rate, range(epochs), settings.batch_size)
+
+
+def fast_plan(weights: Iterable[nn.Parameter], lr: float, weight_decay: float, epochs: int, batch_size: int) -> Plan:
+    """AdamW, with a rate that rises for a tenth of the stage and then falls to zero."""
+    parameters = [parameter for parameter in weights if parameter.requires_grad]
+    groups = [
+        {"params": [parameter for parameter in parameters if parameter.dim() > 1], "weight_decay": weight_decay},
+        {"params": [parameter for parameter in parameters if parameter.dim() <= 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr, fused=True)
+
+    def rate(position: float) -> float:
+        done = position / epochs
+        return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
+    return Plan((optimizer,), rate, range(epochs), batch_size)

@@ -1,0 +1,14 @@
+"""DivideMix, plus PLM's joint loss on the first view of the labelled images.
+
+Reconstructed from one sentence in the supplement of Zhao et al., CVPR 2024, who published no code for it.
+"""
+
+from ..job import Job, Outcome
+from . import dividemix
+from .shared.part_stages import train_parts
+from .stages import train_labeler
+
+
+def train(job: Job) -> Outcome:
+    labeler = train_labeler(job)
+    return dividemix.fit(job, labeler, train_parts(job, labeler))

@@ -1,0 +1,1 @@
+"""Build, wrap, save and open timm models, and look inside them."""

@@ -1,0 +1,1 @@
+"""A finished run: its folder, its results, and its model at work."""

@@ -1,0 +1,18 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastplm.data.holding_out import hold_out
+
+quickly = settings(max_examples=60, derandomize=True, deadline=None)
+
+
+some_labels = st.lists(st.integers(0, 5), min_size=1, max_size=120).map(np.array)
+
+
+@quickly
+@given(some_labels, st.integers(0, 3))
+def test_holding_out_takes_a_tenth_and_loses_no_class(labels, seed):
+    train, held = hold_out(labels, seed)
+    assert sorted([*train, *held]) == list(range(len(labels)))
+    assert np.bincount(labels[held], minlength=6).tolist() == (np.bincount(labels, minlength=6) // 10).tolist()
