@@ -10,18 +10,18 @@ INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 demo: .venv/installed
 	$(BIN)/fastplm demo
 
-# Two workers share the cores, so their idle threads must sleep and not spin.
+# Two workers of one thread each: the tests' networks are too small to gain from more.
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # mypy and import-linter read a copy laid out as the package is installed, with loaders/ and recipes/ inside fastplm/.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/types && mkdir -p build/types
-	cp -R fastplm benches build/types && cp -R loaders recipes build/types/fastplm
-	cd build/types && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fastplm benches
-	cd build/types && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cp -R fastplm benches pyproject.toml build/types && cp -R loaders recipes build/types/fastplm
+	cd build/types && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache fastplm benches
+	cd build/types && ../../$(BIN)/lint-imports --no-cache --no-logo
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

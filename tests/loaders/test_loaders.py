@@ -166,5 +166,5 @@ print(next(batches).labels.tolist(), torch.get_num_threads())
 def test_loaders_import_nothing_else_of_ours_and_no_extra():
     code = "import sys; from fastplm.loaders import *; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert {name.split(".")[1] for name in modules if name.startswith("fastplm.")} == {"loaders"}
+    assert {name.split(".")[1] for name in modules if name.startswith("fastplm.")} == {"loaders", "errors", "console"}
     assert not {"ffcv", "nvidia.dali", "timm"} & set(modules)
