@@ -21,9 +21,11 @@ from fastplm.engine.runtime import keep_freed_memory
 from fastplm.models import cpu_kernels
 from fastplm.models.building import create_model, describe
 from fastplm.models.network import Network
-from fastplm.models.small_networks import LeNet
 
 TURNS = 9
+SMALL_MAPS = ("resnet18", 64, 64)  # its last maps are 2x2
+WORK = [("lenet5", 28, 128), SMALL_MAPS, ("resnet18", 96, 32), ("resnet18_cifar", 32, 128)]
+"""Model, image size and batch size."""
 Switch = Callable[[], AbstractContextManager]
 
 
@@ -67,32 +69,17 @@ def seconds_in_this_process(keep_memory: bool, work: tuple[str, int, int]) -> fl
     return statistics.median([seconds(step) for _ in range(TURNS)][2:])
 
 
-def plain_convolution(maps: torch.Tensor, weight: torch.Tensor, stride: int = 1) -> torch.Tensor:
-    return F.conv2d(maps, weight, stride=stride, padding=1)
-
-
-WITHOUT: dict[str, Switch] = {
-    "LeNet's first layer as a product": partial(
-        patch.object, LeNet, "_first_layer_as_product", lambda model, images: F.max_pool2d(model.conv1(images), 2)
-    ),
-    "Convolution by pixel": partial(patch.object, cpu_kernels, "convolve_by_pixel", plain_convolution),
-    "Convolution by patches": partial(patch.object, cpu_kernels.ConvolvePatches, "apply", plain_convolution),
-}
-WORK = {
-    ("lenet5", 28, 128): ["LeNet's first layer as a product"],
-    ("resnet18", 64, 64): ["Convolution by pixel", "Convolution by patches"],
-    ("resnet18", 96, 32): ["Convolution by patches"],
-    ("resnet18_cifar", 32, 128): ["Convolution by patches"],
-}
-"""By model, image size and batch size: the kernels that such a step uses."""
+def without_small_map_kernel() -> AbstractContextManager:
+    return patch.object(cpu_kernels, "convolve_by_pixel", partial(F.conv2d, padding=1))
 
 
 def main() -> None:
     keep_freed_memory()
     print("| Speed-up | Model | Pixels | Batch | Gain |\n|---|---|--:|--:|--:|")
-    for work, kernels in WORK.items():
-        step = make_step(*work)
-        gains = {name: gain(step, WITHOUT[name]) for name in kernels}
+    for work in WORK:
+        gains = {}
+        if work == SMALL_MAPS:
+            gains["Convolution by pixel"] = gain(make_step(*work), without_small_map_kernel)
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             slow, fast = pool.starmap(seconds_in_this_process, [(False, work), (True, work)], chunksize=1)
         gains["Keeping freed memory"] = slow / fast

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from timm.models import ResNet, build_model_with_cfg, generate_default_cfgs, register_model
 from timm.models.resnet import BasicBlock
@@ -17,8 +16,6 @@ default_cfgs = generate_default_cfgs(
         "resnet34_cifar": {**_CIFAR, **_COMMON},
     }
 )
-# [padded column, parity of output column, its pair, kernel column] is 1 where that kernel entry meets that column.
-_BANDS = torch.eye(32).unfold(1, 5, 1).unflatten(1, (14, 2)).transpose(1, 2).contiguous()
 
 
 class LeNet(nn.Module):
@@ -45,19 +42,8 @@ class LeNet(nn.Module):
 
     def forward_features(self, images: Tensor) -> Tensor:
         # Pooling before the ReLU gives the same values with a quarter of the work.
-        banded = torch.is_autocast_enabled("cpu") and images.shape[1:] == (1, 28, 28)
-        hidden = self._first_layer_as_product(images) if banded else F.max_pool2d(self.conv1(images), 2)
-        return F.max_pool2d(self.conv2(hidden.relu()), 2).relu()
-
-    def _first_layer_as_product(self, images: Tensor) -> Tensor:
-        """conv1 and its pooling as a product with a banded matrix. Six channels are too few to fill a CPU's
-        vectors; here 84 values are pooled at once, because the even columns come before the odd ones."""
-        weight = torch.einsum("xpjk,oyk->pjoyx", _BANDS, self.conv1.weight[:, 0]).reshape(168, 160)
-        rows = F.pad(images[:, 0].to(weight.dtype), (2, 2, 2, 2)).flatten(1).unfold(1, 160, 32)
-        outputs = F.linear(rows.reshape(-1, 160), weight).view(-1, 28, 2, 84)
-        pooled = F.max_pool2d(outputs.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
-        assert self.conv1.bias is not None
-        return (pooled + self.conv1.bias.repeat(14).to(pooled.dtype)).view(-1, 14, 14, 6).permute(0, 3, 1, 2)
+        hidden = F.max_pool2d(self.conv1(images), 2).relu()
+        return F.max_pool2d(self.conv2(hidden), 2).relu()
 
     def forward_head(self, maps: Tensor, pre_logits: bool = False) -> Tensor:
         features = self.fc2(self.fc1(maps.flatten(1)).relu()).relu()
