@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 import torch
+import trust_sets
 from audit_peers import attempt, embed
 from torch import Tensor
 
@@ -41,7 +42,6 @@ from fastplm.sources.cifar import read_cifar10
 from fastplm.sources.public import read_mnist
 
 PEERS = ["cleanlab", "cross-entropy", "true-labels"]
-TEST_PER_CLASS = 60
 
 
 class Problem(NamedTuple):
@@ -64,23 +64,11 @@ def cifar10n(args: argparse.Namespace) -> Problem:
 
 
 def small_classes(args: argparse.Namespace) -> Problem:
-    rng = np.random.default_rng(args.seed)
     photos = Splits(read_samples(args.data, Config()), test=read_samples(args.test, Config()))
-    sets = [photos, read_cifar10(args.cifar10), read_mnist(args.mnist)]
-
-    def draw(split: str, low: int, high: int) -> Samples:
-        images = []
-        labels = []
-        for samples in (getattr(splits, split) for splits in sets):
-            for name in sorted(set(samples.labels)):
-                members = rng.permutation(np.flatnonzero(np.array(samples.labels) == name))
-                for row in members[: rng.integers(low, high + 1)]:
-                    images.append(samples.images[row])
-                    labels.append(name)
-        return Samples(list(map(str, range(len(images)))), labels, images)
-
-    train = draw("train", 20, 60)
-    test = draw("test", TEST_PER_CLASS, TEST_PER_CLASS)
+    drawn = trust_sets.small_classes([photos, read_cifar10(args.cifar10), read_mnist(args.mnist)], args.seed)
+    train = drawn.train
+    test = drawn.test
+    assert test
     classes, true = np.unique(train.labels, return_inverse=True)
     noises = {"clean": "sym:0", "sym 0.3": "sym:0.3", "pair 0.3": "pair:0.3"}
     noisy = {name: corrupt(true, len(classes), noise, args.seed, np.empty).labels for name, noise in noises.items()}

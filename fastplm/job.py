@@ -11,7 +11,6 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from .audit.verdicts import Verdict
 from .config.settings import Settings
 from .data.holding_out import hold_out
 from .data.splits import UNKNOWN, Split
@@ -27,6 +26,7 @@ from .loaders import Batch, CenterCrop, RandomCrop
 from .models.building import create_model
 from .models.heads import LinearHead, Standardiser
 from .models.network import Network, compile_mode
+from .out_of_sample import Estimate
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 """An epoch's image indices, [steps, ..., batch]. The processes share out the last axis."""
@@ -37,14 +37,15 @@ class Outcome(NamedTuple):
 
     network: Network
     transition: Tensor | None = None
-    verdict: Verdict | None = None
-    """On every training image's label. By default it comes from the network and T."""
+    """The method's one T, if it has one."""
     partner: Network | None = None
     """A second classifier, where the published method adds the two's logits."""
     labeler: Network | None = None
     """The network that took the given labels at their word, for the report's activation maps."""
     part_labels: Tensor | None = None
     """[N, parts], for the report."""
+    estimate: Estimate | None = None
+    """The verdict on the labels. A method leaves it to `fastplm.methods.shared.survey`."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Job:
     """Of `held_images`: those that choose each stage's epoch."""
     trusted: bool
     """Whether the held-out labels are true ones. If not, they are a share of the training data."""
+    groups: np.ndarray | None = None
+    """[N]: images that the user put in one group share a number."""
     given_transition: Tensor | None = None
     stored_part_labels: Tensor | None = None
     """Stored features cannot be cropped, so their part labels come with them."""
@@ -84,7 +87,7 @@ class Job:
         given_transition: np.ndarray | None,
     ) -> "Job":
         if val is None:
-            train_indices, held_indices = hold_out(train.labels, settings.seed)
+            train_indices, held_indices = hold_out(train.labels, settings.seed, train.groups)
         else:
             train_indices = np.arange(len(train.labels))
             held_indices = np.flatnonzero(val.labels != UNKNOWN)
@@ -101,6 +104,7 @@ class Job:
             held_images=evaluation_feed(val or train, settings),
             held_indices=held_indices,
             trusted=val is not None,
+            groups=train.groups,
             given_transition=transition,
         )
 
@@ -125,6 +129,13 @@ class Job:
             held_images=held_feed,
             stored_part_labels=part_labels,
         )
+
+    def keeping_together(self, groups: np.ndarray) -> "Job":
+        """The same job, with a held-out split that parts none of these groups [N]."""
+        if self.trusted:
+            return self
+        train_indices, held_indices = hold_out(self.labels.cpu().numpy(), self.settings.seed, groups)
+        return replace(self, train_indices=train_indices, held_indices=held_indices)
 
     @property
     def device(self) -> torch.device:

@@ -59,13 +59,6 @@ def matrix_error(estimate: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(estimate - truth).sum(dtype=np.float64) / truth.sum(dtype=np.float64))
 
 
-def label_chances(transition: Tensor, labels: Tensor) -> Tensor:
-    """T [C, C] or one per image [B, C, C], labels [B] -> p(label | each true class) [B, C]."""
-    if transition.dim() == 2:
-        return transition.index_select(1, labels).T
-    return transition.take_along_dim(labels[:, None, None], 2)[:, :, 0]
-
-
 def true_class_posterior(probs: Tensor, chances: Tensor) -> Tensor:
     """Bayes' rule: p(true | image) [B, C] and p(label | true) [B, C] -> p(true | both)."""
     joint = probs.clamp_min(1e-20) * chances.clamp_min(1e-12)

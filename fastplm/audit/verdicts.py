@@ -1,40 +1,67 @@
-"""Judge each given label."""
+"""What is said of each given label."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ..transition import from_counts
-
-TOO_FEW_TO_JUDGE = 5  # images
+NOT_JUDGED = 0.5
+"""The `p_label` of a label that could not be judged. It sorts among the most doubtful of those that stand."""
+CONFUSABLE_FROM = 0.2
+"""Of a class's images. If the model takes so many for one other class, it cannot tell the two apart."""
+CHANCE_LEVEL = 0.5
+"""Of a class's images. If it takes more for other classes, the commonest of those is named in any case."""
 
 
 class Verdict(NamedTuple):
     predicted: Tensor
     """[N]: the likeliest true class, given both the image and its label."""
     p_label: Tensor
+    """[N]: the chance that the label is right."""
+    judged: Tensor
+    """[N]: false for a label whose class could not be learned, unless the image clearly belongs to another."""
+    confusable: list[tuple[int, int]]
+    """Pairs of classes that the features cannot tell apart, the worst first. Noise between them stays hidden."""
 
 
-def judge(posterior: Tensor, labels: Tensor) -> Verdict:
-    """Beliefs about the true class [N, C], labels [N]."""
-    return Verdict(posterior.argmax(1), posterior.gather(1, labels[:, None])[:, 0])
+def confusable_pairs(true_classes: Tensor, votes: Tensor, learnable: Tensor) -> list[tuple[int, int]]:
+    """The believed classes [N], those that the images alone suggest [N], and a mask of the classes to look at [C]."""
+    classes = len(learnable)
+    sizes = torch.bincount(true_classes, minlength=classes).tolist()
+    mistaken = (votes != true_classes) & learnable[true_classes]
+    mistakes = torch.bincount(true_classes[mistaken], minlength=classes).tolist()
+    codes, counts = (true_classes * classes + votes)[mistaken].unique(return_counts=True)
 
-
-def too_rare(labels: Tensor) -> Tensor:
-    """[N]. A class with only a few images cannot be learned well enough to dispute them, so their labels stand."""
-    return torch.bincount(labels)[labels] <= TOO_FEW_TO_JUDGE
+    shares: dict[tuple[int, int], float] = {}
+    named = set()
+    for count, code in sorted(zip(counts.tolist(), codes.tolist(), strict=True), reverse=True):
+        true_class, vote = divmod(code, classes)
+        share = count / sizes[true_class]
+        is_lost = true_class not in named and mistakes[true_class] > CHANCE_LEVEL * sizes[true_class]
+        if count > 1 and (share >= CONFUSABLE_FROM or is_lost):
+            pair = (min(true_class, vote), max(true_class, vote))
+            shares[pair] = max(share, shares.get(pair, 0))
+            named.add(true_class)
+    return sorted(shares, key=lambda pair: -shares[pair])
 
 
 @dataclass
 class Audit:
+    """A verdict on the host, with what a run reports beside it."""
+
     predicted: np.ndarray
     p_label: np.ndarray
+    judged: np.ndarray
     suspect: np.ndarray
     transition: np.ndarray
+
+    @classmethod
+    def of(cls, verdict: Verdict, labels: Tensor, transition: Tensor) -> Self:
+        columns = (verdict.predicted, verdict.p_label, verdict.judged, verdict.predicted != labels, transition)
+        return cls(*(values.detach().cpu().numpy() for values in columns))
 
     @property
     def ranking(self) -> np.ndarray:
@@ -43,7 +70,8 @@ class Audit:
 
     @property
     def noise_rate(self) -> float:
-        return float(1 - self.p_label.mean(dtype=np.float64))
+        """Among the labels that were judged."""
+        return float(1 - self.p_label[self.judged].mean(dtype=np.float64)) if self.judged.any() else 0.0
 
     def table(self, paths: list[str], labels: np.ndarray, classes: list[str]) -> pa.Table:
         names = pa.array(classes, pa.string())
@@ -53,22 +81,13 @@ class Audit:
             "predicted": names.take(self.predicted),
             "p_label": self.p_label,
             "suspect": self.suspect.astype(np.int8),
+            "status": pa.array(["not judged", "judged"]).take(self.judged.astype(np.int8)),
         }
         return pa.table(columns).take(self.ranking)
 
     def most_suspect(self, count: int) -> np.ndarray:
         """Indices: the suspects in order, and then the least likely of the other labels."""
         return np.lexsort((self.p_label, ~self.suspect))[:count]
-
-
-def audit_labels(verdict: Verdict, transition: Tensor | None, labels: Tensor, classes: int) -> Audit:
-    """For a method without a T of its own, one is counted from the verdict."""
-    rare = too_rare(labels)
-    predicted = torch.where(rare, labels, verdict.predicted)
-    p_label = torch.where(rare, 1, verdict.p_label)
-    if transition is None:
-        transition = from_counts(predicted, labels, classes)
-    return Audit(*(values.detach().cpu().numpy() for values in (predicted, p_label, predicted != labels, transition)))
 
 
 def f1_score(flagged: np.ndarray, wrong: np.ndarray) -> float:

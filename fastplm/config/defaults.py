@@ -20,6 +20,8 @@ FULL_SIZE_UP_TO = 1_000  # images, without a GPU
 TINY_SIDE = 64  # pixels; images up to this size are padded and shifted, and larger ones are cropped
 SMALL_NETWORK = 250_000  # weights; such a network has converged after a few epochs
 LARGE_BATCH_FROM = 20_000  # images
+ADAMW_WEIGHT_DECAY = 0.05
+HALVES_SHARE = 1 / 3  # of the epochs
 COMPILE_FROM = 2e10  # pixels that one stage trains on: about 400,000 images at 224
 
 
@@ -48,6 +50,8 @@ def resolve(config: Config, card: ModelCard, work: Workload) -> Settings:
         _choose_for_head(chosen, work)
     else:
         _choose_for_network(chosen, card, work)
+    if not chosen["pretrained"]:
+        _choose_for_halves(chosen, config, card, work)
     chosen["batch_size"] = max(2, min(chosen["batch_size"], work.images))
 
     settings = Settings(**chosen)
@@ -125,7 +129,17 @@ def _choose_for_network(chosen: dict[str, Any], card: ModelCard, work: Workload)
         lr = 3e-3 if architecture.has_batch_norm else 1e-3
     chosen.setdefault("epochs", epochs)
     chosen.setdefault("lr", lr)
-    chosen.setdefault("weight_decay", 0.05)
+    chosen.setdefault("weight_decay", ADAMW_WEIGHT_DECAY)
+
+
+def _choose_for_halves(chosen: dict[str, Any], config: Config, card: ModelCard, work: Workload) -> None:
+    """A share of the fast schedule's training, whichever schedule the method has."""
+    fast = chosen
+    if not config.rules.adaptive:
+        fast = {"pretrained": False, "batch_size": chosen["batch_size"]}
+        _choose_for_network(fast, card, work)
+    chosen["halves_epochs"] = math.ceil(HALVES_SHARE * min(fast["epochs"], chosen["epochs"]))
+    chosen["halves_lr"] = fast["lr"]
 
 
 def _epochs(images: int, batch_size: int, at_least: int, steps: int) -> int:

@@ -93,6 +93,7 @@ class Config:
     compile: bool | None = option(None, "Use torch.compile; by default where it pays back.")
     path_column: str | None = option(None, "The table's column of image paths.")
     label_column: str | None = option(None, "The table's column of labels.")
+    group_column: str | None = option(None, "The table's column that names images which belong together.")
     log_with: str | None = option(None, "An Accelerate tracker, such as tensorboard.")
 
     # Set by recipes only.

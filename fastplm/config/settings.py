@@ -20,6 +20,9 @@ class Settings(Config):
     compile: bool = False
     anchors: int = 1
     anchor_filter: bool = True
+    halves_epochs: int | None = None
+    halves_lr: float | None = None
+    """Without pretrained weights: for the two networks that judge the labels, each trained on half of the images."""
 
     @property
     def stored_side(self) -> int:

@@ -5,12 +5,22 @@ import numpy as np
 HELD_OUT_SHARE = 0.1
 
 
-def hold_out(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and held-out indices. Each class gives a random tenth, rounded down, so none is lost."""
-    shuffled = np.random.default_rng([seed, int.from_bytes(b"split")]).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    sizes = np.bincount(labels)
-    class_starts = np.cumsum(sizes) - sizes
-    place_in_class = np.arange(len(labels)) - np.repeat(class_starts, sizes)
-    held = place_in_class < np.repeat((sizes * HELD_OUT_SHARE).astype(int), sizes)
-    return np.sort(by_class[~held]), np.sort(by_class[held])
+def hold_out(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Training and held-out indices. Each class gives whole groups at random, up to a tenth of its images.
+
+    A group with several labels counts for the rarest of them, so that no class is lost.
+    """
+    if groups is None:
+        groups = np.arange(len(labels))
+    rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
+    _, first_members, sizes = np.unique(groups[rarest_first], return_index=True, return_counts=True)
+    members = rarest_first[first_members]
+
+    shuffled = np.random.default_rng([seed, int.from_bytes(b"split")]).permutation(len(members))
+    by_class = shuffled[np.argsort(labels[members[shuffled]], kind="stable")]
+    classes = labels[members[by_class]]
+    class_sizes = np.bincount(classes, sizes[by_class]).astype(int)
+    taken_so_far = np.cumsum(sizes[by_class]) - (np.cumsum(class_sizes) - class_sizes)[classes]
+    held_groups = groups[members[by_class[taken_so_far <= class_sizes[classes] * HELD_OUT_SHARE]]]
+    is_held = np.isin(groups, held_groups)
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)

@@ -54,11 +54,14 @@ def prepare(splits: Splits, settings: Settings, card: ModelCard, device: torch.d
             labels[pack.usable], planted = _plant_noise(labels[pack.usable], len(classes), pack, settings)
         loader = create_loader(pack, labels, settings.loader, device=device, mean=card.mean, std=card.std)
         paths = [samples.paths[row] for row in pack.usable.tolist()]
-        prepared[name] = Split(paths, labels[pack.usable], loader)
+        prepared[name] = Split(paths, labels[pack.usable], loader, _number_groups(samples, pack.usable))
         skipped += samples.skipped
         skipped += [(samples.paths[row], reason) for row, reason in pack.skipped.items()]
         fingerprint.update(f"{name} {pack.folder.name}".encode() + labels.tobytes())
         digest.update(f"{name} {pack.digest} {samples.paths!a}".encode() + labels.tobytes())
+        if samples.groups is not None:
+            for name_of_data in (fingerprint, digest):
+                name_of_data.update(ascii(samples.groups).encode())
     if skipped:
         say(f"Skipped {len(skipped):,} entries; skipped.csv gives the reasons.")
     return Data(
@@ -84,6 +87,15 @@ def _number_labels(samples: Samples, classes: list[str], split: str) -> np.ndarr
         effect = {"train": "are left out", "val": "are not scored", "test": "count as errors"}[split]
         say(f"Warning: classes with no usable training image {effect} in {split}: {unknown}")
     return labels
+
+
+def _number_groups(samples: Samples, rows: np.ndarray) -> np.ndarray | None:
+    """An image with an empty cell is a group of its own."""
+    if samples.groups is None:
+        return None
+    first_row_of: dict[str, int] = {}
+    numbers = [first_row_of.setdefault(name, row) if name else row for row, name in enumerate(samples.groups)]
+    return np.array(numbers)[rows]
 
 
 def _plant_noise(true_labels: np.ndarray, classes: int, pack: Pack, settings: Settings) -> tuple[np.ndarray, Planted]:

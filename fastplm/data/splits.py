@@ -17,6 +17,8 @@ class Split:
     labels: np.ndarray
     """Paths and labels are those of the usable images, in the pack's order."""
     loader: Loader
+    groups: np.ndarray | None = None
+    """From --group-column: images that belong together share a number."""
 
     def read(self, indices: np.ndarray | slice) -> np.ndarray:
         """The stored pixels of these usable images."""

@@ -18,6 +18,8 @@ from ..errors import InputError
 from ..loaders.atomic import written_whole
 from .processes import on_main
 
+ASIDE_FROM = 900
+
 
 class Checkpoints:
     def __init__(self, accelerator: Accelerator, folder: Path, reuse_dir: Path | None, identity: object) -> None:
@@ -29,6 +31,12 @@ class Checkpoints:
         """What the work that was taken from checkpoints had cost."""
         self._count = 0
         self._trail = [identity]
+
+    def aside(self) -> "Checkpoints":
+        """For work that must not shift the numbers of the method's own stages."""
+        aside = Checkpoints(self.accelerator, self.folder, self.reuse_dir, self._trail[0])
+        aside._count = ASIDE_FROM
+        return aside
 
     def depend_on(self, *values: object) -> None:
         """The stages from here on can be shared only between runs that agree on these."""

@@ -12,7 +12,7 @@ from ..losses import noisy_log_probs
 from ..models.network import Network
 from ..transition import count_pairs
 from .shared.revision import Slack
-from .stages import LabelTerm, Together, held_out_score, judge_labels, train_labeler, training_probs
+from .stages import LabelTerm, Together, held_out_score, train_labeler, training_probs
 
 NOISE_BOUND = 0.3  # the most noise that any one image is taken to have, as published
 LEAST_SHARE = 0.1  # of each class, which is distilled however unsure it is
@@ -74,9 +74,7 @@ def fit(job: Job, labeler: Network, term: LabelTerm, revised: bool = False) -> O
     both = Together(network, transition_network)
     score = held_out_score(job, both, transition)
     job.fit("classifier", Together(*both, term), loss, plan, score, extras=[slack] if revised else [])
-    slack.requires_grad_(False)
-    verdict = judge_labels(job, both, transition)
-    return Outcome(network, verdict=verdict, labeler=labeler, part_labels=term.part_labels)
+    return Outcome(network, labeler=labeler, part_labels=term.part_labels)
 
 
 def train(job: Job) -> Outcome:

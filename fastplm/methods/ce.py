@@ -1,10 +1,9 @@
 """Plain cross-entropy: the baseline that takes every label at its word."""
 
 from ..job import Job, Outcome
-from ..models.heads import Standardiser
 from .shared.fast_schedule import fit_head
-from .shared.features import embed
-from .stages import cross_entropy, judge_labels, train_plainly
+from .shared.survey import survey, train_beside_survey
+from .stages import cross_entropy, train_plainly
 
 
 def train(job: Job) -> Outcome:
@@ -14,8 +13,7 @@ def train(job: Job) -> Outcome:
 def shortcut(job: Job) -> Outcome:
     """On a frozen backbone, the same head as the fast schedule of `plm` trains."""
     if not job.settings.freeze:
-        return train(job)
-    network = job.network()
-    features = embed(job, network)
-    head = fit_head(job, network, features, cross_entropy)
-    return Outcome(network, verdict=judge_labels(job.on_features(features, Standardiser(features)), head, None))
+        return train_beside_survey(job, train)
+    found = survey(job, with_parts=False)
+    fit_head(job, found.network, found.features, cross_entropy)
+    return Outcome(found.network, estimate=found.estimate)

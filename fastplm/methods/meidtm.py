@@ -77,5 +77,4 @@ def train(job: Job) -> Outcome:
         begin_epoch=reselect,
         coupled=True,
     )
-    # T(x) is made from the prediction and not from the image, so it has nothing to add about a label.
     return Outcome(network)

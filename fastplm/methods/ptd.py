@@ -7,7 +7,7 @@ from torch import Tensor
 from ..job import Job, Outcome
 from ..loaders import Batch
 from .shared.revision import reweight_and_revise
-from .stages import LabelTerm, judge_labels, train_labeler
+from .stages import LabelTerm, train_labeler
 
 PARTS = 20  # and as many anchors a class
 FACTOR_ROUNDS = 20  # of multiplicative updates
@@ -65,6 +65,5 @@ def train(job: Job) -> Outcome:
     def transition(_: object, batch: Batch) -> Tensor:
         return mix_matrices(mix[batch.indices], matrices)
 
-    network, slack = reweight_and_revise(job, labeler, transition, LabelTerm(), PUBLISHED_EPOCHS)
-    verdict = judge_labels(job, network, lambda outputs, batch: slack(transition(outputs, batch)))
-    return Outcome(network, verdict=verdict, labeler=labeler)
+    network, _ = reweight_and_revise(job, labeler, transition, LabelTerm(), PUBLISHED_EPOCHS)
+    return Outcome(network, labeler=labeler)

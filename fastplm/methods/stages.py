@@ -6,12 +6,10 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..audit.verdicts import Verdict, judge
 from ..job import Job, Outcome
 from ..loaders import Batch
 from ..losses import noisy_log_probs
 from ..models.network import Network
-from ..transition import label_chances, true_class_posterior
 
 Transition = Tensor | Callable[[Any, Batch], Tensor]
 """A fixed T [C, C]; or a function of a module's outputs and their batch that gives T, or one per image [B, C, C]."""
@@ -75,10 +73,10 @@ def held_out_score(
     return lambda: job.held_out_mean(module, measure)
 
 
-def train_plainly(job: Job, name: str, epochs: int | None = None) -> Network:
+def train_plainly(job: Job, name: str) -> Network:
     with job.timed(name):
         network = job.network()
-        plan = job.plan(network.parameters(), epochs=epochs)
+        plan = job.plan(network.parameters())
         score = held_out_score(job, network, by_likelihood=True)
         job.fit(name, network, cross_entropy, plan, score, shared="cross-entropy")
     return network
@@ -106,20 +104,6 @@ def train_corrected(job: Job, transition: Tensor, term: LabelTerm, labeler: Netw
         score = held_out_score(job, network, transition)
         job.fit("classifier", Together(network, term), loss, plan, score)
     return Outcome(network, transition, labeler=labeler, part_labels=term.part_labels)
-
-
-def judge_labels(job: Job, module: Callable[[Tensor], Any], transition: Transition | None) -> Verdict:
-    """Bayes' rule on the classifier's own predictions; without a T, those predictions alone."""
-
-    def measure(outputs: Any, batch: Batch) -> Verdict:
-        posterior = logits_of(outputs).softmax(1)
-        if transition is not None:
-            chances = label_chances(matrix_of(transition, outputs, batch), batch.labels)
-            posterior = true_class_posterior(posterior, chances)
-        return judge(posterior, batch.labels)
-
-    with job.timed("evaluation"):
-        return Verdict(*job.scan_several(module, job.images, "scoring labels", measure=measure))
 
 
 def negative_entropy(logits: Tensor) -> Tensor:

@@ -1,54 +1,22 @@
-"""Ridge regression with leave-one-out scores in closed form, a piece of the images at a time.
+"""Ridge regression that scores each fold from the other folds, a piece of the images at a time."""
 
-Nothing here holds a value for every image and class at once.
-"""
-
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..loaders.base import spans
+from .beliefs import CELLS, Beliefs
 
-CELLS = 2**22
-"""Images times classes, or times features, in a piece."""
 TUNING_IMAGES = 10_000
-"""The penalty is chosen on at most about this many images."""
-LIKELIEST = 16
+"""The penalty is chosen on about this many images."""
+PENALTY_POWERS = range(-3, 5)
+"""A penalty is a power of four, times the features' mean sum of squares."""
 LANDMARKS = 1024
-
-Rows = slice | Tensor
-
-
-class Beliefs(NamedTuple):
-    """Probabilities [N, C], of which only each image's likeliest are kept."""
-
-    chances: Tensor
-    likeliest: Tensor
-    classes: int
-
-    @classmethod
-    def certain(cls, labels: Tensor, classes: int) -> Self:
-        return cls(torch.ones(len(labels), 1, device=labels.device), labels[:, None], classes)
-
-    @classmethod
-    def empty(cls, count: int, classes: int, device: torch.device) -> Self:
-        shape = (count, min(classes, LIKELIEST))
-        return cls(torch.empty(shape, device=device), torch.empty(shape, dtype=torch.int32, device=device), classes)
-
-    def set(self, rows: Rows, probs: Tensor) -> None:
-        chances, likeliest = probs.topk(self.chances.shape[1], 1)
-        self.chances[rows] = F.normalize(chances, p=1)
-        self.likeliest[rows] = likeliest.int()
-
-    def dense(self, rows: Rows = slice(None)) -> Tensor:
-        chances = self.chances[rows]
-        return chances.new_zeros(len(chances), self.classes).scatter_(1, self.likeliest[rows].long(), chances)
-
-    def times(self, matrix: Tensor, rows: Rows) -> Tensor:
-        return F.embedding_bag(self.likeliest[rows], matrix, per_sample_weights=self.chances[rows], mode="sum")
+HEAD_FOLDS = 4
 
 
 def kernel_features(features: Tensor) -> Tensor:
@@ -56,75 +24,153 @@ def kernel_features(features: Tensor) -> Tensor:
 
     It separates classes that lie close together, where one penalty on plain features is too coarse for them.
     """
-    directions = F.normalize(features - features.mean(0))
-    landmarks = directions[torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:LANDMARKS]]
-    own = (landmarks @ landmarks.T - 1).exp().cpu().double()
-    own.diagonal().add_(1e-3)
-    whitening = torch.linalg.cholesky(own).inverse().T.to(features)
+    mean = features.mean(0)
+    chosen = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:LANDMARKS]
+    landmarks = F.normalize(features[chosen] - mean)
+    among_landmarks = (landmarks @ landmarks.T - 1).exp().cpu().double()
+    among_landmarks.diagonal().add_(1e-3)
+    whitening = torch.linalg.cholesky(among_landmarks).inverse().T.to(features)
     mapped = features.new_empty(len(features), len(landmarks))
     for rows in spans(len(features), CELLS // LANDMARKS):
-        mapped[rows] = (directions[rows] @ landmarks.T - 1).exp_() @ whitening
+        mapped[rows] = (F.normalize(features[rows] - mean) @ landmarks.T - 1).exp_() @ whitening
     return mapped
 
 
-class Ridge:
-    """From one set of features to any targets, each at the penalty that predicts it best."""
+class Sums(NamedTuple):
+    """Over some images, of their centred features x [D] and of some values v [C] for each."""
 
-    def __init__(self, features: Tensor) -> None:
+    images: int
+    features: Tensor
+    values: Tensor
+    products: Tensor
+    """[D, C]"""
+
+    def __add__(self, other: Any) -> "Sums":
+        return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def covariation(self) -> Tensor:
+        """The products, about these images' own means. About the means of all, they would tell of the other images."""
+        return torch.addr(self.products, self.features, self.values, alpha=-1 / max(self.images, 1))
+
+
+class Line(NamedTuple):
+    """From centred features to scores."""
+
+    coefficients: Tensor
+    """[D, C]"""
+    intercept: Tensor
+
+    @classmethod
+    def through(cls, sums: Sums, factor: Tensor) -> "Line":
+        coefficients = torch.cholesky_solve(sums.covariation(), factor)
+        return cls(coefficients, (sums.values - sums.features @ coefficients) / max(sums.images, 1))
+
+
+class Ridge:
+    """From one set of features to any targets."""
+
+    def __init__(self, features: Tensor, folds: Tensor) -> None:
+        """features [N, D], each image's fold [N]."""
         self.features = features
         self.mean = features.mean(0)
-        pieces = self.pieces(1)
-        scatter = torch.zeros(len(self.mean), len(self.mean), dtype=torch.float64)
-        for centred in map(self.centred, pieces):
-            scatter += (centred.T @ centred).cpu()
-        spread, axes = torch.linalg.eigh(scatter)
-        penalties = spread.mean().clamp_min(1e-6) * 4.0 ** torch.arange(-4, 4)
-        self.axes = axes.to(features)
-        self.shrinkage = (1 / (spread.clamp_min(0) + penalties[:, None])).to(features)
-        leverages = [(self.centred(rows) @ self.axes).square() @ self.shrinkage.T for rows in pieces]
-        self.leverage = torch.cat(leverages) + 1 / len(features)
+        self.fold_rows = [torch.where(folds == fold)[0] for fold in folds.unique().tolist()]
+        total, others = self._sums(len(self.mean), lambda _, centred: centred)
+        self.scatter = total.covariation()
+        self._fold_scatters = [sums.covariation() for sums in others]
+        self._fold_factors: dict[int, list[Tensor]] = {}
 
-    def centred(self, rows: Rows) -> Tensor:
-        return self.features[rows] - self.mean
+    def pieces(self, rows: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some of these rows at a time, with their centred features."""
+        for piece in rows.split(max(1, CELLS // max(width, len(self.mean)))):
+            yield piece, self.features.index_select(0, piece).sub_(self.mean)
 
-    def pieces(self, classes: int) -> list[slice]:
-        return spans(len(self.features), max(1, CELLS // max(classes, len(self.mean))))
+    def _sums(self, width: int, values_of: Callable[[Tensor, Tensor], Tensor]) -> tuple[Sums, list[Sums]]:
+        """Over all images, and for each fold over the other folds."""
+        by_fold = []
+        for rows in self.fold_rows:
+            zeros = self.mean.new_zeros
+            sums = Sums(len(rows), zeros(len(self.mean)), zeros(width), zeros(len(self.mean), width))
+            for piece, centred in self.pieces(rows, width):
+                values = values_of(piece, centred)
+                sums.features.add_(centred.sum(0))
+                sums.values.add_(values.sum(0))
+                sums.products.addmm_(centred.T, values)
+            by_fold.append(sums)
+        total = sum(by_fold[1:], by_fold[0])
+        return total, [total - own for own in by_fold]
 
-    def sample(self, classes: int) -> slice:
-        """Evenly spread images to tune on."""
-        return slice(None, None, max(1, len(self.features) // min(TUNING_IMAGES, 2 * CELLS // classes)))
+    def factor(self, scatter: Tensor, power: int) -> Tensor:
+        """The Cholesky factor of a scatter matrix plus the penalty."""
+        penalised = scatter.clone()
+        penalised.diagonal().add_(4.0**power * self.scatter.diagonal().mean().clamp_min(1e-6))
+        return torch.linalg.cholesky(penalised)
 
-    def fit(self, targets: Beliefs) -> "Fit":
-        moments = self.mean.new_zeros(len(self.mean), targets.classes)
-        total = self.mean.new_zeros(targets.classes)
-        for rows in self.pieces(targets.classes):
-            dense = targets.dense(rows)
-            moments.addmm_(self.centred(rows).T, dense)
-            total += dense.sum(0)
-        moments = self.axes.T @ moments
-        sample = self.sample(targets.classes)
-        fits = (
-            Fit(self, targets, self.axes @ (shrinkage[:, None] * moments), total / len(self.features), penalty)
-            for penalty, shrinkage in enumerate(self.shrinkage)
-        )
-        wanted = targets.dense(sample)
-        return min(fits, key=lambda fit: F.mse_loss(fit.left_out(sample), wanted).item())
+    def fit(self, targets: Beliefs, start_power: int = 0) -> "Fit":
+        """The search for the best penalty walks downhill from `start_power`.
+
+        It tries higher ones first: among twins, the error has a second, worse minimum where the fit interpolates.
+        """
+        total, others = self._sums(targets.classes, lambda rows, _: targets.dense(rows))
+
+        def attempt(power: int) -> tuple[float, Fit]:
+            if power not in self._fold_factors:
+                self._fold_factors[power] = [self.factor(scatter, power) for scatter in self._fold_scatters]
+            fit = Fit(self, power, total, list(map(Line.through, others, self._fold_factors[power])))
+            return fit.error(targets), fit
+
+        least_error, best = attempt(start_power)
+        for step in (1, -1):
+            while best.power + step in PENALTY_POWERS:
+                error, fit = attempt(best.power + step)
+                if error >= least_error:
+                    break
+                least_error = error
+                best = fit
+            if best.power != start_power:
+                break
+        return best
 
 
 @dataclass
 class Fit:
     ridge: Ridge
-    targets: Beliefs
-    coefficients: Tensor
-    average: Tensor
-    penalty: int
+    power: int
+    total: Sums
+    lines: list[Line]
+    """For each fold, from the other folds."""
 
-    def left_out(self, rows: Rows = slice(None)) -> Tensor:
-        """Each image's scores [B, C] from a fit to all the other images."""
-        fitted = torch.addmm(self.average, self.ridge.centred(rows), self.coefficients)
-        leverage = self.ridge.leverage[rows, self.penalty, None]
-        return fitted.addcmul_(leverage, self.targets.dense(rows), value=-1).div_((1 - leverage).clamp_min(1e-3))
+    def scores(self, every: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some rows at a time, with their scores [B, C]. `every` thins the images out."""
+        for rows, line in zip(self.ridge.fold_rows, self.lines, strict=True):
+            for piece, centred in self.ridge.pieces(rows[::every], len(line.intercept)):
+                yield piece, torch.addmm(line.intercept, centred, line.coefficients)
+
+    def tuning_scores(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return self.scores(every=max(1, len(self.ridge.features) // TUNING_IMAGES))
+
+    def error(self, targets: Beliefs) -> float:
+        errors = [(scores - targets.dense(rows)).square().sum() for rows, scores in self.tuning_scores()]
+        return torch.stack(errors).sum().item()
 
     def head(self) -> tuple[Tensor, Tensor]:
-        """The weight [C, D] and bias [C] of the fit to all images."""
-        return self.coefficients.T, self.average - self.ridge.mean @ self.coefficients
+        """The weight [C, D] and bias [C] of a fit to all images."""
+        line = Line.through(self.total, self.ridge.factor(self.ridge.scatter, self.power))
+        return line.coefficients.T, line.intercept - self.ridge.mean @ line.coefficients
+
+
+def ridge_head(features: Tensor, targets: Beliefs, folds: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The weight [C, D] and bias [C] of a linear head whose softmax is about the targets."""
+    if folds is None:
+        folds = torch.arange(len(features), device=features.device)
+    fit = Ridge(features, folds % HEAD_FOLDS).fit(targets)
+    gains = [1.4**power for power in range(14)]
+    losses = features.new_zeros(len(gains))
+    for rows, scores in fit.tuning_scores():
+        wanted = targets.dense(rows)
+        losses += torch.stack([F.cross_entropy(gain * scores, wanted, reduction="sum") for gain in gains])
+    gain = gains[int(losses.argmin())]
+    weight, bias = fit.head()
+    return gain * weight, gain * bias

@@ -14,6 +14,7 @@ from ..audit.verdicts import Audit
 from ..data.splits import UNKNOWN, Data, Split
 from ..loaders import jpeg
 from ..loaders.decode import load_square
+from ..runs.caveats import caveats
 from ..runs.map_figure import Maps
 from ..sources.spreadsheet import escape
 from . import charts
@@ -50,6 +51,7 @@ def write_report(
             "given": int(train.labels[index]),
             "predicted": int(audit.predicted[index]),
             "p_label": float(audit.p_label[index]),
+            "judged": bool(audit.judged[index]),
             "parts": [] if parts is None else [classes[label] for label in parts[index]],
         }
 
@@ -67,7 +69,7 @@ def write_report(
     by_class = charts.noise_by_class(classes, train.labels, audit)[:MAX_CLASSES]
     options = [
         f"--{name}-column {shlex.quote(config[f'{name}_column'])}"
-        for name in ("path", "label")
+        for name in ("path", "label", "group")
         if config[f"{name}_column"]
     ]
 
@@ -75,6 +77,7 @@ def write_report(
     page = environment.get_template("report.html").render(
         config=config,
         metrics=metrics,
+        caveats=caveats(metrics),
         classes=classes,
         by_class=by_class,
         heat_map=charts.heat_map(audit.transition, sorted(row["class"] for row in by_class)),

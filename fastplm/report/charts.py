@@ -15,7 +15,7 @@ def noise_by_class(classes: list[str], labels: np.ndarray, audit: Audit) -> list
     """A row per given label, the noisiest first, with the class that its suspects most often belong to."""
     count = len(classes)
     images = np.bincount(labels, minlength=count)
-    noise = np.bincount(labels, 1 - audit.p_label, count) / np.maximum(images, 1)
+    noise = np.bincount(labels, (1 - audit.p_label) * audit.judged, count) / np.maximum(images, 1)
     suspects = np.bincount(labels[audit.suspect], minlength=count)
     swaps, times = np.unique(labels[audit.suspect] * count + audit.predicted[audit.suspect], return_counts=True)
     usually = {swap // count: classes[swap % count] for swap in swaps[np.argsort(times)].tolist()}

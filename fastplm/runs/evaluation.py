@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..audit.verdicts import Audit, audit_labels, f1_score
+from ..audit.verdicts import Audit, f1_score
 from ..data.splits import UNKNOWN, Data, Planted, Split
 from ..job import Job, Outcome, evaluation_feed
-from ..methods.stages import judge_labels
 from ..transition import matrix_error
 
 
 def evaluate(job: Job, outcome: Outcome, data: Data) -> tuple[Audit, dict[str, Any]]:
     """The verdict on each training label, and the content of metrics.json."""
+    estimate = outcome.estimate
+    assert estimate is not None
+    transition = estimate.transition if outcome.transition is None else outcome.transition
+    audit = Audit.of(estimate.verdict, job.labels, transition)
+    names = data.classes
     outcome.network.eval()
     with job.timed("evaluation"):
-        verdict = outcome.verdict or judge_labels(job, outcome.network, outcome.transition)
-        audit = audit_labels(verdict, outcome.transition, job.labels, job.classes)
         metrics: dict[str, Any] = _accuracies(job, outcome, data)
     if data.planted:
         metrics |= _against_planted_noise(audit, data.train.labels, data.planted)
@@ -26,6 +28,9 @@ def evaluate(job: Job, outcome: Outcome, data: Data) -> tuple[Audit, dict[str, A
         "estimated_noise_rate": audit.noise_rate,
         "images": len(audit.suspect),
         "suspects": int(audit.suspect.sum()),
+        "not_judged": int((~audit.judged).sum()),
+        "unjudged_classes": [names[label] for label in np.unique(data.train.labels[~audit.judged])],
+        "confusable_classes": [[names[first], names[second]] for first, second in estimate.verdict.confusable],
         "skipped": len(data.skipped),
         "classes": data.classes,
         "seconds": job.journal.seconds,

@@ -12,6 +12,7 @@ import pyarrow.parquet
 from ..config import Config
 from ..errors import InputError
 from ..sources import read_samples
+from .caveats import caveats
 from .folder import MAPS, METRICS, REPORT, read_config
 from .tables import read_written_transition
 
@@ -32,7 +33,7 @@ class Run:
 
     @cached_property
     def labels(self) -> pa.Table:
-        """path, label, predicted, p_label and suspect, most suspect first."""
+        """path, label, predicted, p_label, suspect and status, most suspect first."""
         return pyarrow.parquet.read_table(self.folder / "labels.parquet")
 
     @cached_property
@@ -76,7 +77,7 @@ class Run:
             f"Suspect labels: {metrics['suspects']:,} of {metrics['images']:,} "
             f"(estimated noise {metrics['estimated_noise_rate']:.1%}), listed in {self.folder / 'labels.csv'}"
         )
-        return "\n".join([*lines, f"Report: {self.folder / REPORT}"])
+        return "\n".join([*lines, *caveats(metrics), f"Report: {self.folder / REPORT}"])
 
 
 def load(folder: str | Path) -> Run:

@@ -1,6 +1,7 @@
 """Every kind of DATA becomes `Samples`: paths, labels and where the images are."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from .corrections import apply_corrections, corrected_data
 from .folders import find_splits, read_folder
 from .samples import Samples, Splits
 from .shards import find_shards, read_shards
-from .tables import TABLE_SUFFIXES, frame_columns, read_columns, table_samples
+from .tables import TABLE_SUFFIXES, Chosen, frame_columns, read_columns, table_samples
 
 __all__ = ["Samples", "Splits", "read_samples", "read_splits"]
 
@@ -22,7 +23,10 @@ __all__ = ["Samples", "Splits", "read_samples", "read_splits"]
 def read_splits(data: Any, val: Any, test: Any, config: Config) -> Splits:
     """`val` and `test`, where given, replace the splits that `data` brings."""
     splits = data if isinstance(data, Splits) else _read_training_data(data, config)
-    given = {name: read_samples(part, config) for name, part in (("val", val), ("test", test)) if part is not None}
+    if config.group_column is not None and splits.train.groups is None:
+        raise InputError("--group-column needs the training data as a table, with a row for each image.")
+    ungrouped = replace(config, group_column=None)  # only training data is split
+    given = {name: read_samples(part, ungrouped) for name, part in (("val", val), ("test", test)) if part is not None}
     return Splits(splits.train, given.get("val", splits.val), given.get("test", splits.test))
 
 
@@ -48,13 +52,13 @@ def _read_split_folder(folder: Path, name: str, config: Config) -> Samples | Non
 
 def read_samples(data: Any, config: Config, labelled: bool = True) -> Samples:
     """Without `labelled`, as for prediction, images need no label."""
-    columns = (config.path_column, config.label_column)
+    columns = Chosen(config.path_column, config.label_column, config.group_column)
     origin: object = "the given data"
     if isinstance(data, str | os.PathLike):
         origin = data
         samples = _read_path(Path(data).expanduser().absolute(), columns, labelled)
     elif isinstance(data, dict) or hasattr(data, "columns"):
-        samples = table_samples(frame_columns(data), Path.cwd(), "The table", *columns, labelled)
+        samples = table_samples(frame_columns(data), Path.cwd(), "The table", columns, labelled)
     elif not labelled:
         samples = memory_samples([data] if isinstance(data, Image.Image) else data)
     elif isinstance(data, tuple | list) and len(data) == 2:
@@ -64,7 +68,7 @@ def read_samples(data: Any, config: Config, labelled: bool = True) -> Samples:
     return samples.labelled(origin) if labelled else samples
 
 
-def _read_path(path: Path, columns: tuple[str | None, str | None], labelled: bool) -> Samples:
+def _read_path(path: Path, columns: Chosen, labelled: bool) -> Samples:
     if path.is_dir():
         samples = read_folder(path)
         shards = find_shards(path)
@@ -75,7 +79,7 @@ def _read_path(path: Path, columns: tuple[str | None, str | None], labelled: boo
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return table_samples(read_columns(path, columns), path.parent, path, *columns, labelled)
+        return table_samples(read_columns(path, columns), path.parent, path, columns, labelled)
     if labelled:
         raise InputError(f"{path} is not a folder, a CSV, TSV or Parquet table, or an uncompressed .tar shard.")
     return Samples([path.name], [""], [str(path)])

@@ -33,6 +33,8 @@ class Samples:
     """Path and reason of each entry that is not in the table."""
     classes: list[str] | None = None
     """The class list, where a public layout fixes it."""
+    groups: list[str] | None = None
+    """Each image's cell of --group-column."""
 
     def __post_init__(self) -> None:
         spelling = {label: normalise_label(label) for label in set(self.labels)}
@@ -45,7 +47,8 @@ class Samples:
         images = self.images[list(rows)] if isinstance(self.images, np.ndarray) else [self.images[row] for row in rows]
         paths = [self.paths[row] for row in rows]
         labels = [self.labels[row] for row in rows]
-        return Samples(paths, labels, images, list(self.skipped), self.classes)
+        groups = None if self.groups is None else [self.groups[row] for row in rows]
+        return Samples(paths, labels, images, list(self.skipped), self.classes, groups)
 
     def labelled(self, name: object) -> "Samples":
         """Move rows without a label to `skipped`; some must remain."""

@@ -6,16 +6,25 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ..errors import InputError
-from .samples import Samples
+from .samples import Samples, normalise_label
 from .separated import Rows, early_rows, filled_cells, find_separator, read_text, split_rows
 from .spreadsheet import unescape
 
 Columns = dict[str, list[str]]
+
+
+class Chosen(NamedTuple):
+    """The columns that the user has named."""
+
+    path: str | None
+    label: str | None
+    group: str | None
+
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
 NAMES = {
@@ -120,16 +129,20 @@ def choose_column(columns: Columns, role: str, chosen: str | None, origin: objec
     return found[0]
 
 
-def table_samples(
-    columns: Columns, root: Path, origin: object, path_column: str | None, label_column: str | None, labelled: bool
-) -> Samples:
+def table_samples(columns: Columns, root: Path, origin: object, chosen: Chosen, labelled: bool) -> Samples:
     """Relative paths start at `root`."""
-    path_name = choose_column(columns, "path", path_column, origin)
+    columns = dict(columns)
+    groups = None
+    if chosen.group is not None:
+        cells = columns.pop(choose_column(columns, "group", chosen.group, origin))
+        groups = [normalise_label(cell).strip() for cell in cells]
+    path_name = choose_column(columns, "path", chosen.path, origin)
     paths = columns[path_name]
-    labels = (
-        columns[choose_column(columns, "label", label_column, origin, path_name)] if labelled else [""] * len(paths)
-    )
-    samples = Samples(paths, labels, [_locate(root, path) for path in paths])
+    if labelled:
+        labels = columns[choose_column(columns, "label", chosen.label, origin, path_name)]
+    else:
+        labels = [""] * len(paths)
+    samples = Samples(paths, labels, [_locate(root, path) for path in paths], groups=groups)
     if not labelled:
         return samples
     # A repeated row could land in both the training and the held-out split.

@@ -1,14 +1,19 @@
-import pytest
-from torch import tensor
+import torch
 
-from fastplm.audit.verdicts import audit_labels, judge
-from fastplm.transition import true_class_posterior
-
-T = tensor([[0.8, 0.2], [0.3, 0.7]])
+from fastplm.audit.verdicts import Audit, Verdict, confusable_pairs
 
 
-def test_a_label_is_judged_by_bayes_rule():
-    labels, probs = tensor([1] * 6 + [0]), tensor([[0.9, 0.1]] + [[0.6, 0.4]] * 5 + [[0.01, 0.99]])
-    audit = audit_labels(judge(true_class_posterior(probs, T.T[labels]), labels), T, labels, 2)
-    assert audit.p_label.tolist() == pytest.approx([0.07 / 0.25] + [0.28 / 0.40] * 5 + [1])
-    assert audit.suspect.tolist() == [True] + [False] * 6
+def test_a_label_that_was_not_judged_says_so_and_is_no_noise():
+    labels = torch.tensor([0, 1, 2])
+    verdict = Verdict(torch.tensor([0, 0, 2]), torch.tensor([1, 0.2, 0.5]), torch.tensor([True, True, False]), [])
+    audit = Audit.of(verdict, labels, torch.eye(3))
+    table = audit.table(list("abc"), labels.numpy(), list("xyz")).to_pydict()
+    assert (table["path"], table["suspect"]) == (list("bca"), [1, 0, 0])
+    assert table["status"] == ["judged", "not judged", "judged"] and round(audit.noise_rate, 6) == 0.4
+
+
+def test_confusable_pairs_come_worst_first():
+    true_classes = torch.arange(4).repeat_interleave(20)
+    votes = true_classes.clone()
+    votes[:5], votes[20:22], votes[60:69] = 1, 2, 2
+    assert confusable_pairs(true_classes, votes, torch.ones(4, dtype=torch.bool)) == [(2, 3), (0, 1)]

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 CHOSEN = [
+    "methods/test_survey.py::test_a_misspelt_class_is_suspect_and_a_rare_one_says_that_it_was_not_judged",
     "methods/test_methods.py::test_one_epoch_on_identical_images_with_a_lone_and_an_absent_class",
     "methods/test_methods.py::test_crop_strategies[torch-emphasized-fast]",
     "engine/test_resume.py::test_ctrl_c_saves_the_very_step",

@@ -32,10 +32,9 @@ def four_digits(digits):
 def test_every_method_learns_through_planted_noise(tmp_path, four_digits, stages, method, variant):
     options = {"model": "lenet5", "flip": False, "epochs": 8, "batch_size": 32, "noise": "sym:0.3", "lr": 0.003}
     run = fastplm.train(out=tmp_path, method=method, variant=variant, reuse_dir=stages, **four_digits, **options)
-    # CausalNL's own term is divided by the batch size, so it needs far more steps. One unfiltered anchor gives a T
-    # near the identity, which disputes few labels.
+    # CausalNL's own term is divided by the batch size, so it needs far more steps.
     assert run.metrics["test_accuracy"] > (0.6 if "causalnl" in method else 0.8)
-    assert run.metrics["suspect_f1"] > (0.4 if "causalnl" in method or not run.config["anchor_filter"] else 0.7)
+    assert run.metrics["suspect_f1"] > 0.9
     last = run.metrics["history"][-1]["score"]  # an accuracy or a log-likelihood; a kept epoch may hide a collapse
     assert (last if last >= 0 else np.exp(last)) > 0.3
     assert run.transition.sum(1) == pytest.approx(1, abs=1e-4) and len(run.labels) == 520
@@ -123,11 +122,12 @@ def test_shared_stages_are_reused_and_change_nothing(tmp_path, four_digits, quic
         fastplm.train(out=tmp_path / name, reuse_dir=tmp_path / "stages", **{**options, **changes})
         return trained
 
-    assert stages_trained("ce", method="ce") == {"classifier"}
+    halves = {"first_half", "second_half"}
+    assert stages_trained("ce", method="ce") == {"classifier", *halves}
     assert stages_trained("plm") == {"u_network", "classifier"}
     assert stages_trained("reused", method="plm-d") == {"classifier"}
     assert stages_trained("crops", part_size=9) == {"u_network", "classifier"}
-    assert stages_trained("noise", noise="sym:0.1") == {"labeler", "u_network", "classifier"}
+    assert stages_trained("noise", noise="sym:0.1") == {"labeler", "u_network", "classifier", *halves}
     reused = fastplm.load(tmp_path / "reused")
     assert (
         torch.equal(reused.model.fc.weight, alone.model.fc.weight)

@@ -31,6 +31,8 @@ class Recording:
         self.weights = {}
         self.orders = defaultdict(lambda: defaultdict(list))
         self.losses = defaultdict(list)
+        held_indices = np.arange(0, 198, 11)
+        self.train_indices = np.setdiff1d(np.arange(198), held_indices)
         step = Loop.step
 
         def record(loop, batch):
@@ -42,6 +44,7 @@ class Recording:
             return loss
 
         monkeypatch.setattr(Loop, "step", record)
+        monkeypatch.setattr("fastplm.job.hold_out", lambda *_: (self.train_indices, held_indices))
 
 
 class Replay(reference.Experiment):
@@ -52,7 +55,7 @@ class Replay(reference.Experiment):
         self.recording = recording
         self.losses = {}
         self.augmented = self.plain
-        self.train = np.sort(recording.orders["labeler"][0])
+        self.train = recording.train_indices
         self.held_out = np.setdiff1d(np.arange(len(self.labels)), self.train)
 
     def epoch_order(self):

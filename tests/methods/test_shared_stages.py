@@ -5,7 +5,7 @@ import torch
 
 import fastplm
 from fastplm.loaders import Batch
-from fastplm.methods.shared import fast_schedule, features
+from fastplm.methods.shared import fast_schedule, features, survey
 from fastplm.methods.shared.part_stages import BeforeThaw, Parts
 from fastplm.methods.stages import Together
 from fastplm.models.building import create_model
@@ -43,8 +43,8 @@ def test_one_pass_before_the_thaw_equals_two():
 
 
 def test_parts_labelled_as_they_pass_keep_their_images(tmp_path, splits, backbone, monkeypatch):
-    found, embed = [], fast_schedule.embed_with_parts
-    monkeypatch.setattr(fast_schedule, "embed_with_parts", lambda *a, **k: found.append(embed(*a, **k)) or found[-1])
+    found, embed = [], survey.embed_with_parts
+    monkeypatch.setattr(survey, "embed_with_parts", lambda *a, **k: found.append(embed(*a, **k)) or found[-1])
     for sample in (1400, 1300):
         monkeypatch.setattr(features, "PART_LABELER_IMAGES", sample)
         fastplm.train(splits["data"], tmp_path / str(sample), model=backbone, image_size=32, epochs=1, precision="fp32")

@@ -27,14 +27,19 @@ class TracedStage(NamedTuple):
     loss: Any
     extras: list
     steps: list[Step]
+    job: Job
 
 
 @dataclass
 class Trace:
     true_labels: torch.Tensor
     stages: dict[str, TracedStage] = field(default_factory=dict)
-    job: Any = None
     outcome: Any = None
+
+    @property
+    def job(self):
+        """As the method got it."""
+        return list(self.stages.values())[-1].job
 
     def steps(self, stage="classifier"):
         return self.stages[stage].steps
@@ -55,7 +60,7 @@ def trace_run(images, labels, true_labels, out, **options):
     real_evaluate = training.evaluate
 
     def fit(job, name, module, loss, *arguments, **hooks):
-        stage = trace.stages[name] = TracedStage(module, loss, hooks.get("extras"), [])
+        stage = trace.stages[name] = TracedStage(module, loss, hooks.get("extras"), [], job)
 
         def recorded(outputs, batch):
             value = loss(outputs, batch).mean()
@@ -67,10 +72,9 @@ def trace_run(images, labels, true_labels, out, **options):
         real_fit(job, name, module, recorded, *arguments, **hooks)
 
     def evaluate(job, outcome, data):
-        trace.job = job
         trace.outcome = outcome
         return real_evaluate(job, outcome, data)
 
     with patch.object(Job, "fit", fit), patch.object(training, "evaluate", evaluate):
-        fastplm.train((images, labels), out, **options)
+        fastplm.train(images if labels is None else (images, labels), out, **options)
     return trace

@@ -18,7 +18,7 @@ def few(digits):
 def test_the_run_folder(small_run):
     assert all((small_run.folder / name).exists() for name in run_folder.FILES)
     rows = list(csv.DictReader((small_run.folder / "labels.csv").read_text().splitlines()))
-    assert list(rows[0]) == ["path", "label", "predicted", "p_label", "suspect"] and len(rows) == 182
+    assert list(rows[0]) == ["path", "label", "predicted", "p_label", "suspect", "status"] and len(rows) == 182
     assert [rows[0][name] for name in ("path", "label", "predicted", "suspect")] == [
         "007/-copy.png",
         "007",

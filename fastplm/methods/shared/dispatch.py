@@ -1,4 +1,4 @@
-"""Run a job's method in the form that its schedule and backbone call for."""
+"""Run a job's method in the form that its schedule and backbone call for. Every form judges the labels alike."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -6,6 +6,7 @@ from importlib import import_module
 from ...config.methods import METHODS
 from ...job import Job, Outcome
 from .heads import train_heads
+from .survey import train_beside_survey
 
 
 def run_method(job: Job) -> Outcome:
@@ -15,7 +16,7 @@ def run_method(job: Job) -> Outcome:
         return _load(method.shortcut)(job)
     if settings.on_features:
         return train_heads(job, _load(method.function))
-    return _load(method.function)(job)
+    return train_beside_survey(job, _load(method.function))
 
 
 def _load(function: str) -> Callable[[Job], Outcome]:

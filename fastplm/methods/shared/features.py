@@ -11,7 +11,8 @@ from ...job import Job
 from ...loaders import Batch
 from ...models.feature_maps import pool_parts
 from ...models.network import Network
-from ...out_of_sample.ridge import Beliefs, Ridge
+from ...out_of_sample.beliefs import Beliefs
+from ...out_of_sample.ridge import ridge_head
 from .part_stages import make_part_labels
 
 PART_LABELER_IMAGES = 20_000  # a linear labeler is fitted to at most about this many
@@ -37,12 +38,8 @@ def linear_labeler(job: Job, network: Network, features: Tensor) -> Network:
     """A copy of the network, whose head takes the given labels at their word."""
     sample = slice(None, None, max(1, len(features) // PART_LABELER_IMAGES))
     labeler = copy.deepcopy(network).eval()
-    labeler.set_head(*_ridge_head(features[sample], job.labels[sample], job.classes))
+    labeler.set_head(*ridge_head(features[sample], Beliefs.certain(job.labels[sample], job.classes)))
     return labeler
-
-
-def _ridge_head(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    return Ridge(features).fit(Beliefs.certain(labels, classes)).head()
 
 
 def _embed_with_pooled_parts(job: Job, network: Network) -> tuple[Tensor, Tensor]:
@@ -65,7 +62,7 @@ def _embed_with_pooled_parts(job: Job, network: Network) -> tuple[Tensor, Tensor
     sample_features, sample_means = job.scan_several(
         features_and_means, job.images, "features", shared="pooled-sample", indices=sample
     )
-    weight, bias = _ridge_head(sample_means[:, 0], job.labels[sample], job.classes)
+    weight, bias = ridge_head(sample_means[:, 0], Beliefs.certain(job.labels[sample], job.classes))
 
     def label_means(means: Tensor) -> Tensor:
         return torch.cat([F.linear(piece[:, 1:], weight, bias).argmax(2) for piece in means.split(256)])

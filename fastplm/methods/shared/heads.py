@@ -7,17 +7,12 @@ from ...config.methods import Trait
 from ...job import Job, Outcome
 from ...models.heads import Standardiser
 from ...models.network import Network
-from ..stages import judge_labels
-from .features import embed, embed_with_parts
+from .survey import survey
 
 
 def train_heads(job: Job, method: Callable[[Job], Outcome]) -> Outcome:
-    backbone = job.network()
-    if Trait.PARTS in job.settings.traits:
-        features, part_labels = embed_with_parts(job, backbone)
-    else:
-        features = embed(job, backbone)
-        part_labels = None
+    backbone, features, part_labels, estimate, groups = survey(job, with_parts=Trait.PARTS in job.settings.traits)
+    job = job.keeping_together(groups)
     held_features = job.scan(backbone.features, job.held_images, "held-out features") if job.trusted else None
     standardise = Standardiser(features)
     heads = job.on_features(features, standardise, held_features, part_labels)
@@ -32,5 +27,5 @@ def train_heads(job: Job, method: Callable[[Job], Outcome]) -> Outcome:
         network=on_backbone(outcome.network),
         partner=outcome.partner and on_backbone(outcome.partner),
         labeler=outcome.labeler and on_backbone(outcome.labeler),
-        verdict=outcome.verdict or judge_labels(heads, outcome.network, outcome.transition),
+        estimate=estimate,
     )
