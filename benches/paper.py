@@ -4,7 +4,7 @@
     python benches/paper.py methods mnist --data DIR --images 15000 --epochs 12 --seeds 0
 
 accuracy    test accuracy by method and noise
-methods     every method's accuracy, F1 of the suspect list and time
+methods     every method's accuracy of the suspect list and time
 posterior   the noisy posterior's error against the noise rate, with and without part labels
 transition  the error of T, by estimator
 crops       accuracy by crop strategy and part size
@@ -133,13 +133,12 @@ class Bench:
     def measure(self, name: str, run: fastplm.Run) -> float:
         measures: dict[str, Callable[[dict[str, Any]], float]] = {
             "accuracy": lambda metrics: 100 * metrics["test_accuracy"],
-            "F1": lambda metrics: metrics["suspect_f1"],
             "error of T": lambda metrics: metrics["transition_error"],
             "posterior error": lambda _: self.posterior_error(run),
             "seconds": lambda metrics: sum(
                 seconds
                 for stage, seconds in metrics["seconds"].items()
-                if stage not in ("data", "evaluation", "writing")
+                if stage not in ("data", "list", "evaluation", "writing")
             ),
         }
         return measures[name](run.metrics)
@@ -151,7 +150,7 @@ def accuracy(bench: Bench) -> tuple[list[Cell], list[str]]:
 
 def methods(bench: Bench) -> tuple[list[Cell], list[str]]:
     cells = bench.by_method([name for name in METHODS if not name.startswith("only-")], "sym:0.5", "pair:0.45")
-    return cells, ["accuracy", *([] if cells[0].column in REAL else ["F1"]), "seconds"]
+    return cells, ["accuracy", "seconds"]
 
 
 def posterior(bench: Bench) -> tuple[list[Cell], list[str]]:

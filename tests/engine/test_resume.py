@@ -15,6 +15,7 @@ from fastplm.methods import METHODS
 
 OPTIONS = {"model": "lenet5", "epochs": 5, "batch_size": 16, "schedule": "paper", "checkpoint_seconds": 0}
 STEPS_PER_EPOCH = 3
+SURVEY_STEPS = 4
 
 
 class Killed(BaseException):
@@ -96,14 +97,14 @@ def test_ctrl_c_saves_the_very_step(tmp_path, few, at_steps):
         signal.getsignal(signal.SIGINT),
         [],
     )
-    at_steps(lambda number, _: steps.append(number) or (number == 5 and signal.raise_signal(signal.SIGINT)))
+    at_steps(lambda number, _: steps.append(number) or (number == 9 and signal.raise_signal(signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt):
         fastplm.train(few, tmp_path, **options)
-    assert len(steps) == 5 and signal.getsignal(signal.SIGINT) is handler
+    assert len(steps) == 9 and signal.getsignal(signal.SIGINT) is handler
     with pytest.raises(InputError, match="did not finish"):
         fastplm.load(tmp_path)
     fastplm.train(few, tmp_path, **options)
-    assert len(steps) == 5 * STEPS_PER_EPOCH
+    assert len(steps) == SURVEY_STEPS + 5 * STEPS_PER_EPOCH
 
 
 def test_changed_settings_or_data_are_named_but_copied_files_resume(tmp_path, write_folders, at_steps):
@@ -140,7 +141,7 @@ def test_a_full_disk_loses_nothing(tmp_path, few, monkeypatch, at_steps, during)
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path, few, at_steps):
     whole = fastplm.train(few, tmp_path / "whole", **OPTIONS)
-    at_steps(lambda number, loop: number == 8 and next(loop.learner.parameters()).data.fill_(torch.nan))
+    at_steps(lambda number, loop: number == SURVEY_STEPS + 8 and next(loop.learner.parameters()).data.fill_(torch.nan))
     with pytest.raises(InputError, match="not finite in epoch 3 of labeler"):
         fastplm.train(few, tmp_path / "run", **OPTIONS)
     assert contents(fastplm.train(few, tmp_path / "run", **OPTIONS)) == contents(whole)

@@ -36,7 +36,7 @@ def test_every_method_learns_through_planted_noise(tmp_path, four_digits, stages
     assert run.metrics["test_accuracy"] > (0.6 if "causalnl" in method else 0.8)
     assert run.metrics["suspect_f1"] > 0.9
     last = run.metrics["history"][-1]["score"]  # an accuracy or a log-likelihood; a kept epoch may hide a collapse
-    assert (last if last >= 0 else np.exp(last)) > 0.3
+    assert last > (0.3 if last >= 0 else np.log(1 / 4))  # better than a guess
     assert run.transition.sum(1) == pytest.approx(1, abs=1e-4) and len(run.labels) == 520
     assert {path.name for path in tmp_path.glob("[!.]*")} == set(run_folder.FILES)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from fastplm.audit.verdicts import NOT_JUDGED, f1_score
-from fastplm.out_of_sample import beliefs, estimate_noise, estimator, ridge
+from fastplm.out_of_sample import beliefs, estimate_noise, ridge, rounds
 from fastplm.out_of_sample.beliefs import Beliefs
 from fastplm.out_of_sample.folds import deal_folds
 from fastplm.out_of_sample.ridge import Ridge
@@ -198,8 +198,8 @@ def test_pieces_change_nothing_and_a_sample_little(monkeypatch):
     for module in (ridge, beliefs):
         monkeypatch.setattr(module, "CELLS", 3000)
     torch.testing.assert_close(estimate_noise(features, labels, 10).verdict.p_label, whole, atol=0.02, rtol=0)
-    monkeypatch.setattr(estimator, "SAMPLE_IMAGES", 1)
-    monkeypatch.setattr(estimator, "SAMPLE_PER_CLASS", 30)
+    monkeypatch.setattr(rounds, "SAMPLE_IMAGES", 1)
+    monkeypatch.setattr(rounds, "SAMPLE_PER_CLASS", 30)
     assert (estimate_noise(features, labels, 10).verdict.p_label - whole).abs().mean() < 0.02
 
 
