@@ -17,7 +17,7 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 
-from fastplm.engine.runtime import keep_freed_memory
+from fastplm.allocator import keep_freed_memory
 from fastplm.models import cpu_kernels
 from fastplm.models.building import create_model, describe
 from fastplm.models.network import Network

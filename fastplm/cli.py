@@ -5,6 +5,7 @@ import inspect
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -12,12 +13,14 @@ from typing import Annotated, Any
 
 import typer
 
+from .allocator import keep_freed_memory
 from .config import Config
 from .config.methods import METHODS
 from .errors import InputError
 
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, a table, or tar shards.")]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+ImageRoot = Annotated[Path | None, typer.Option(help="The folder that the table's paths or ids start from.")]
 Val = Annotated[Path | None, typer.Option(help="Trusted data, to use in place of the noisy held-out split.")]
 Test = Annotated[Path | None, typer.Option(help="Data to report accuracy on.")]
 
@@ -87,17 +90,22 @@ def predict(
     data: Annotated[Path, typer.Argument(help="An image, a folder, a table, or tar shards.")],
     out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
     path_column: Annotated[str | None, typer.Option(help="The table's column of image paths.")] = None,
+    image_root: ImageRoot = None,
+    top_k: Annotated[int, typer.Option(help="Also give the next likeliest classes, up to this many in all.")] = 1,
 ) -> None:
     """Classify images with a run's model."""
+    from .runs.outputs import check_table
     from .runs.run import load
-    from .runs.tables import check_replaceable, write_table
+    from .runs.tables import write_pieces
 
-    check_replaceable(out, ["path", "predicted", "confidence"])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    table = load(run).predict(data, path_column)
+    check_table(out, ["path", "predicted", "confidence"], data)
+    pieces = load(run).predict_in_pieces(data, path_column, top_k=top_k, image_root=image_root)
     if is_first_process():
-        write_table(out, table)
-    show(f"Wrote {len(table):,} predictions to {out}")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_pieces(out, pieces)
+    else:
+        deque(pieces, maxlen=0)
+    show(f"Wrote the predictions to {out}")
 
 
 @app.command()
@@ -171,6 +179,7 @@ def stop(number: int, _: object) -> None:
 
 def main(commands: typer.Typer = app) -> None:
     gc.set_threshold(100_000)  # importing torch makes a million objects, and nearly no garbage
+    keep_freed_memory()
     handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         commands()

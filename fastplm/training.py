@@ -21,6 +21,7 @@ from .console import say
 from .data.limits import check_size
 from .data.preparation import prepare
 from .data.splits import Data
+from .engine.callers_process import borrowed_process
 from .engine.checkpoints import Checkpoints
 from .engine.journal import Journal
 from .engine.launch_options import with_launched_compiler
@@ -30,7 +31,7 @@ from .errors import InputError, check_choice
 from .job import Job, Outcome
 from .loaders.backends import check_loader
 from .methods.shared.dispatch import run_method
-from .models.building import describe
+from .models.building import check_model, describe
 from .report import write_report
 from .runs import folder as run_folder
 from .runs.evaluation import evaluate
@@ -40,6 +41,7 @@ from .runs.maps import compute_maps
 from .runs.results import write_results
 from .runs.run import Run
 from .sources import Splits, read_splits
+from .sources.overview import describe_splits
 
 
 def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **options: Any) -> Run:
@@ -64,12 +66,21 @@ def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **op
     folder = Path(out).expanduser()
     check_loader(config.loader)
     run_folder.check_writable(folder)
+    with borrowed_process():
+        _train(data, val, test, config, folder)
+    return Run(folder)
 
+
+def _train(data: Any, val: Any, test: Any, config: Config, folder: Path) -> None:
     start = time.perf_counter()
     splits = read_splits(data, val, test, config)
+    say(describe_splits(splits))
     check_size(splits.train.labels, config)
     accelerator = start_accelerator(config.precision, config.accumulate, config.log_with, folder)
     settings, card = choose_settings(config, splits, gpu=accelerator.device.type == "cuda")
+    if config.model is not None:
+        with accelerator.local_main_process_first():  # one download per machine
+            check_model(settings.model, settings.image_size, settings.pretrained)
     prepared = prepare(splits, settings, card, accelerator.device)
     del splits  # millions of names take gigabytes
     if len(set(on_every_process(accelerator, prepared.digest))) > 1:
@@ -89,7 +100,6 @@ def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **op
             _run(folder, settings, record, prepared, accelerator, data_seconds=time.perf_counter() - start)
         else:
             say(f"{folder} already holds this run, finished.")
-    return Run(folder)
 
 
 def choose_settings(config: Config, splits: Splits, gpu: bool) -> tuple[Settings, ModelCard]:
@@ -101,7 +111,7 @@ def choose_settings(config: Config, splits: Splits, gpu: bool) -> tuple[Settings
 def _run(
     folder: Path, settings: Settings, record: dict[str, Any], data: Data, accelerator: Accelerator, data_seconds: float
 ) -> None:
-    _announce(record, data, accelerator)
+    _announce(record, accelerator)
     reuse_dir = Path(settings.reuse_dir).expanduser() if settings.reuse_dir else None
     journal = Journal(Checkpoints(accelerator, folder / run_folder.CHECKPOINTS, reuse_dir, common_part(record)))
     journal.seconds["data"] = data_seconds
@@ -133,7 +143,7 @@ def _write(
         ) from error
 
 
-def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> None:
+def _announce(record: dict[str, Any], accelerator: Accelerator) -> None:
     if record["freeze"]:
         use = "frozen"
     elif record["pretrained"]:
@@ -141,7 +151,7 @@ def _announce(record: dict[str, Any], data: Data, accelerator: Accelerator) -> N
     else:
         use = "trained from scratch"
     say(
-        f"{len(data.train.paths):,} images in {len(data.classes):,} classes. Method {record['method']}, "
+        f"Method {record['method']}, "
         f"{record['schedule']} schedule, {record['epochs']} epochs, batch {record['batch_size']}.\n"
         f"Model {record['model']}, {use}, at {record['image_size']} px. Loader {record['loader']}. "
         f"{accelerator.num_processes} x {accelerator.device.type}, {torch.get_num_threads()} threads, "

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .backends import create_loader
     from .base import Batch, Loader
-    from .decode import TarMember
     from .geometry import CenterCrop, FiveCrop, RandomCrop, RandomParts
+    from .members import TarMember
     from .pack import Pack
     from .packing import build_pack
     from .sampler import Sampler
@@ -22,7 +22,7 @@ _HOMES = {
     "RandomCrop": "geometry",
     "RandomParts": "geometry",
     "Sampler": "sampler",
-    "TarMember": "decode",
+    "TarMember": "members",
     "build_pack": "packing",
     "create_loader": "backends",
 }

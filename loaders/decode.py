@@ -2,50 +2,121 @@
 
 import io
 import os
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from .depth import Deep, Ranges, read_deep, to_eight_bits
+from .members import ParquetCell, TarMember
+
+VERSION = 2
+"""Of these rules. A pack that was decoded by earlier ones is built again."""
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo
-BACKGROUND = "white"
+DRAFT_MARGIN = 4
+"""A JPEG decodes several times faster at a reduced scale. It must stay this many times the wanted size, or the
+pixels would differ enough from a plain resize to change a model's answers."""
+NEARLY_WHITE = 235
+DARK_BACKGROUND = (96, 96, 96)
 INTERPOLATIONS = [kind.name.lower() for kind in Image.Resampling]
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 pillow_heif.register_heif_opener()
 Image.init()
 FORMATS = [name for name in Image.ID if name != "EPS"]  # Pillow would run an EPS file in Ghostscript
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+ImageSource = str | os.PathLike[str] | TarMember | ParquetCell | bytes | np.ndarray | Image.Image
 
 
-class TarMember(NamedTuple):
-    """A file inside an uncompressed tar archive."""
-
-    archive: str
-    offset: int
-    size: int
-
-    def read(self) -> bytes:
-        with open(self.archive, "rb") as archive:
-            archive.seek(self.offset)
-            return archive.read(self.size)
+class UnknownRange(Exception):
+    """A deep picture of this kind was met, and its set's range is yet to be measured."""
 
 
-ImageSource = str | os.PathLike[str] | TarMember | np.ndarray | Image.Image
+@contextmanager
+def large_images_allowed() -> Iterator[None]:
+    """Pillow's limit is the whole process's, so threads that decode need this around all of them."""
+    before = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = before and max(before, MAX_PIXELS)
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
 
 
-def load_square(source: ImageSource, side: int, channels: int, interpolation: str = "bilinear") -> np.ndarray:
-    """The whole picture, squeezed to uint8 [side, side, channels]."""
-    if isinstance(source, np.ndarray):
-        source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
-    if isinstance(source, Image.Image):
-        return _square(source.copy(), side, channels, interpolation)
-    with Image.open(io.BytesIO(source.read()) if isinstance(source, TarMember) else source, formats=FORMATS) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        image.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a reduced scale
-        return _square(image, side, channels, interpolation)
+def load_square(
+    source: ImageSource,
+    side: int,
+    channels: int,
+    interpolation: str = "bilinear",
+    ranges: Ranges | None = None,
+    strict: bool = False,
+) -> np.ndarray:
+    """The whole picture, squeezed to uint8 [side, side, channels]. `strict` raises `UnknownRange`."""
+    image, box = load_upright(source, side, ranges, strict)
+    image = image.resize((side, side), Image.Resampling[interpolation.upper()], box)
+    return np.asarray(image.convert("L" if channels == 1 else "RGB")).reshape(side, side, channels)
+
+
+def load_upright(
+    source: ImageSource, side: int, ranges: Ranges | None, strict: bool = False
+) -> tuple[Image.Image, Any]:
+    """An RGB or grey picture, perhaps reduced on its way to `side`; and then the box of it that is the original."""
+    with _opened(source) as (image, deep):
+        if deep and strict and deep.kind not in (ranges or {}):
+            raise UnknownRange(deep.kind)
+        drafted = image.draft(None, (DRAFT_MARGIN * side,) * 2)
+        _rescale_colour_key(image)
+        image.load()
+        turn = _turn_to_upright(image)
+        picture = to_eight_bits(deep, ranges) if deep else image
+        if picture.has_transparency_data:
+            picture = _on_background(picture.convert("RGBA"))
+        if picture.mode not in ("RGB", "L"):
+            picture = picture.convert("RGB")
+        if turn is not None:
+            return picture.transpose(turn), None
+        return picture, drafted[1] if drafted else None
+
+
+def load_deep(source: ImageSource) -> Deep | None:
+    """None for a picture of 8 bits, which is then not decoded."""
+    with _opened(source) as (_, deep):
+        return deep
+
+
+@contextmanager
+def _opened(source: ImageSource) -> Iterator[tuple[Any, Deep | None]]:
+    if isinstance(source, np.ndarray) and source.dtype == np.uint16:
+        values = np.atleast_3d(source)[..., :3].astype(np.float32)
+        yield Image.new("L", (1, 1)), Deep(values, "integer", 2**16 - 1)
+    elif isinstance(source, np.ndarray):
+        image = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        yield image, read_deep(image, None)
+    elif isinstance(source, Image.Image):
+        yield source.copy(), read_deep(source, None)
+    else:
+        content = source.read() if isinstance(source, TarMember | ParquetCell) else source
+        with _open(content) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image, read_deep(image, partial(_open, content))
+
+
+def _open(content: Any) -> Any:
+    return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=FORMATS)
 
 
 def explain(error: Exception, source: ImageSource) -> str:
@@ -62,17 +133,20 @@ def explain(error: Exception, source: ImageSource) -> str:
     return "truncated image" if "truncated" in str(error).lower() else f"damaged image: {error}"
 
 
-def _square(image: Image.Image, side: int, channels: int, interpolation: str) -> np.ndarray:
-    _rescale_colour_key(image)
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    image = image.resize((side, side), Image.Resampling[interpolation.upper()])
-    return np.asarray(image.convert("L") if channels == 1 else image).reshape(side, side, channels)
+def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's own `exif_transpose` also writes the EXIF back, which fails on many cameras' odd tags."""
+    try:
+        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return None
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    """White, unless most of the shape would vanish on that."""
+    pixels = np.asarray(image.reduce(max(1, min(image.size) // 128)))
+    shown = pixels[pixels[..., 3] > 0]
+    is_white_shape = len(shown) > 0 and (shown[:, :3].min(1) >= NEARLY_WHITE).mean() > 0.5
+    return Image.alpha_composite(Image.new("RGBA", image.size, DARK_BACKGROUND if is_white_shape else "white"), image)
 
 
 def _rescale_colour_key(image: Any) -> None:
@@ -85,15 +159,3 @@ def _rescale_colour_key(image: Any) -> None:
         image.info["transparency"] = tuple(value >> 8 for value in key)
     elif stored in ("L;2", "L;4") and key < 16:
         image.info["transparency"] = key * 255 // (2 ** int(stored[-1]) - 1)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep grey by its full range; Pillow's own conversion clips at 255."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # TIFF's BitsPerSample, which may be 12
-    low = min(0, values.min())
-    high = max(1 if image.mode == "F" else 2 ** min(bits, 16) - 1, values.max())
-    grey = Image.fromarray(np.rint((values - low) * (255 / (high - low))).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey

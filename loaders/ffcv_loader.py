@@ -20,7 +20,7 @@ from .base import Loader, spans
 from .geometry import Boxes
 from .launcher import usable_cores
 from .pack import Pack
-from .pixels import cut
+from .pixels import cut, upload
 
 # Debian's OpenCV brings TBB, which numba would prefer, and which never lets a one-core process exit after FFCV.
 if joblib.cpu_count() == 1:
@@ -30,7 +30,7 @@ with patch.object(torch, "set_num_threads"):  # importing FFCV would leave torch
     from ffcv.fields import NDArrayField, RGBImageField
     from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
     from ffcv.fields.rgb_image import IMAGE_MODES
-    from ffcv.transforms import ToDevice, ToTensor
+    from ffcv.transforms import ToTensor
 
 WORKERS = min(usable_cores(), numba.config.NUMBA_NUM_THREADS, 16)
 
@@ -84,8 +84,6 @@ class FfcvLoader(Loader):
 
     def _open(self, batch_size: int) -> ffcv.Loader:
         steps = [NDArrayDecoder() if self.pack.storage == "raw" else SimpleRGBImageDecoder(), ToTensor()]
-        if self.device.type != "cpu":
-            steps.append(ToDevice(self.device))
         beton = str(write_beton(self.pack))
         with patch.object(torch, "set_num_threads"):  # FFCV would set it to its own worker count
             return ffcv.Loader(beton, batch_size, num_workers=WORKERS, pipelines={"image": steps}, drop_last=False)
@@ -107,6 +105,8 @@ class FfcvLoader(Loader):
         atexit.register(finish)  # any later, the thread would be frozen and could not be waited for
         try:
             for span, (pixels,) in zip(spans(len(order), batch_size), epoch, strict=False):
+                if self.device.type != "cpu":  # FFCV's ToDevice would read from buffers that it goes on to overwrite
+                    pixels = upload(pixels.numpy(), self.device)
                 # FFCV decodes a grey JPEG to three equal channels.
                 yield cut(pixels[..., : self.pack.channels], np.arange(len(pixels)), boxes[span])
         finally:

@@ -13,6 +13,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 MAX_HEIGHT = 65_500
@@ -33,16 +34,13 @@ def encode(pixels: np.ndarray, quality: int = 90) -> bytes:
 
 def decode_together(files: Sequence[memoryview], side: int, channels: int) -> np.ndarray:
     """Square images from `encode` -> uint8 [N, side, side, channels], on the CPU."""
-    import torch
-    from torchcodec.decoders import decode_jpeg
-
     height = 8 * math.ceil(side / 8)  # a scan holds whole blocks
     blocks = height // 8 * math.ceil(side / (8 if channels == 1 else 16))
     at_once = MAX_HEIGHT // height if blocks < 2**16 else 1
     strips = []
     for start in range(0, len(files), at_once):
-        joined = torch.frombuffer(_join(files[start : start + at_once], height, blocks), dtype=torch.uint8)
-        strips.append(decode_jpeg(joined, mode="RGB" if channels == 3 else "GRAY").permute(1, 2, 0).numpy())
+        joined = _join(files[start : start + at_once], height, blocks)
+        strips.append(simplejpeg.decode_jpeg(joined, "RGB" if channels == 3 else "GRAY"))
     pixels = strips[0] if len(strips) == 1 else np.concatenate(strips)
     return pixels.reshape(len(files), height, side, channels)[:, :side]
 

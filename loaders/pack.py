@@ -29,12 +29,19 @@ class Pack:
         self.skipped: dict[int, str] = {int(index): reason for index, reason in meta["skipped"].items()}
         self.digest: str = meta.get("digest", self.folder.name)
         """Of the stored images: the same wherever and whenever the same files were packed."""
+        self.decoding: int = meta.get("decoding", 1)
+        self.ranges: dict[str, list[float]] = meta.get("ranges", {})
+        """The values that became 0 and 255, for each kind of picture that has more than 8 bits."""
         self.usable = np.delete(np.arange(self.count), list(self.skipped))
         if self.storage == "raw":
             self.pixels = np.asarray(np.load(self.folder / RAW, mmap_mode="r"))
         else:
             self._bytes = np.asarray(np.load(self.folder / JPEG, mmap_mode="r")).data
             self._offsets = np.load(self.folder / OFFSETS)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """A worker that was not forked opens the files itself."""
+        return Pack, (self.folder,)
 
     def __len__(self) -> int:
         return self.count

@@ -16,17 +16,20 @@ from filelock import FileLock
 
 from ..console import progress_bar
 from ..errors import InputError, check_choice
-from . import jpeg, pack
+from . import decode, jpeg, pack
 from .atomic import written_whole
 from .cache import cache_folder, name_pack
 from .choices import STORAGE_CHOICES
-from .decode import INTERPOLATIONS, ImageSource, explain, load_square
+from .decode import INTERPOLATIONS, ImageSource, UnknownRange, explain, large_images_allowed, load_deep, load_square
+from .depth import Range, Ranges, common_range, own_range
 from .launcher import usable_cores
+from .members import forget_row_groups
 from .pack import Pack
 
 MAX_FAILED_SHARE = 0.25
 FEW_FAILURES = 10  # so few do not stop a small set, whatever their share
 CHUNK = 64
+MEASURED_IMAGES = 256  # for the range of deep pictures
 MANY_FILES = 5_000  # from here on, processes repay their start-up over threads
 
 Sources = Sequence[ImageSource] | np.ndarray
@@ -37,6 +40,8 @@ class _Form(NamedTuple):
     channels: int
     interpolation: str
     storage: str
+    ranges: dict[str, Sequence[float]]
+    """Those that are missing are added when they are first needed."""
 
 
 def build_pack(
@@ -48,17 +53,19 @@ def build_pack(
     storage: str = "auto",
     cache_dir: str | Path | None = None,
     max_failed_share: float = MAX_FAILED_SHARE,
+    ranges: Ranges | None = None,
 ) -> Pack:
     """Open the pack of these images, building it if it is missing or out of date.
 
     Args:
-        sources: Paths, Pillow images, arrays or `TarMember`s; or one uint8 array [N, H, W, C].
+        sources: Paths, encoded files, Pillow images, arrays or `TarMember`s; or one uint8 array [N, H, W, C].
         side: Each image is squeezed to this many pixels square.
         channels: 3, or 1 for grey.
         interpolation: One of Pillow's filters, in lower case.
         storage: `raw`, `jpeg`, or `auto` to go by the size.
         cache_dir: Where packs are kept; by default the platform's cache folder.
         max_failed_share: If more of the sources cannot be read, that is an error.
+        ranges: Another pack's `ranges`, to scale pictures of more than 8 bits alike. By default they are measured.
 
     Returns:
         A pack whose row i is source i. `pack.skipped` has the rows that could not be read, with the reasons.
@@ -69,21 +76,24 @@ def build_pack(
         raise InputError("A pack needs at least one image, a side of at least 1, and 1 or 3 channels.")
     cache = cache_folder(cache_dir)
     unusual = [interpolation] if interpolation != "bilinear" else []  # stored packs keep their names
+    if ranges:
+        unusual.append(json.dumps(ranges, sort_keys=True))
     name, version = name_pack(sources, (pack.FORMAT, side, channels, storage, *unusual))
     folder = cache / f"{name}-{version}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f"{name}.lock"):
-            if not folder.exists():
+            if not folder.exists() or Pack(folder).decoding < decode.VERSION:
                 for outdated in cache.glob(f"{name}-*"):
                     shutil.rmtree(outdated, ignore_errors=True)
                 if storage == "auto":
                     storage = _choose_storage(len(sources) * side * side * channels, cache)
-                with written_whole(folder, cache / f"{name}-partial") as partial:
-                    _write(partial, sources, _Form(side, channels, interpolation, storage))
+                with written_whole(folder, cache / f"{name}-partial") as partial, large_images_allowed():
+                    _write(partial, sources, _Form(side, channels, interpolation, storage, dict(ranges or {})))
             built = Pack(folder)
     except OSError as error:
         raise InputError(f"Cannot keep a pack in {cache}: {error}. Choose another folder with --cache-dir.") from error
+    forget_row_groups()
     _check_failures(built, sources, max_failed_share)
     return built
 
@@ -98,11 +108,14 @@ def _check_failures(built: Pack, sources: Sources, max_share: float) -> None:
     if failed > max_share * len(built) and (failed > FEW_FAILURES or failed == len(built)):
         reasons = ", ".join(f"{reason} ({count:,})" for reason, count in Counter(built.skipped.values()).most_common(3))
         first = sources[min(built.skipped)]
-        raise InputError(f"{failed:,} of {len(built):,} images cannot be used: {reasons}. The first is {first!s:.200}.")
+        hint = " For a table's paths, see --image-root." if reasons.startswith("file not found") else ""
+        raise InputError(
+            f"{failed:,} of {len(built):,} images cannot be used: {reasons}. The first is {first!s:.200}.{hint}"
+        )
 
 
 def _write(folder: Path, sources: Sources, form: _Form) -> None:
-    side, channels, _, storage = form
+    side, channels, _, storage, ranges = form
     folder.mkdir()
     skipped: dict[int, str] = {}
     sizes = [0]
@@ -124,13 +137,13 @@ def _write(folder: Path, sources: Sources, form: _Form) -> None:
     if storage == "jpeg":
         np.save(folder / pack.OFFSETS, np.cumsum(sizes))
     meta = {"format": pack.FORMAT, "count": len(sources), "side": side, "channels": channels, "storage": storage}
-    meta |= {"skipped": skipped, "digest": digest.hexdigest()}
+    meta |= {"skipped": skipped, "digest": digest.hexdigest(), "decoding": decode.VERSION, "ranges": ranges}
     (folder / pack.META).write_text(json.dumps(meta), encoding="utf-8")
 
 
 def _convert_all(sources: Sources, form: _Form, skipped: dict[int, str]) -> Iterator[list[bytes]]:
     """Every row's bytes, in order. Failures are added to `skipped`."""
-    side, channels, _, storage = form
+    side, channels, _, storage, _ = form
     ready = (
         isinstance(sources, np.ndarray) and sources.dtype == np.uint8 and sources.shape[1:] == (side, side, channels)
     )
@@ -144,24 +157,52 @@ def _convert_all(sources: Sources, form: _Form, skipped: dict[int, str]) -> Iter
     with joblib.Parallel(workers, prefer=prefer, return_as="generator") as pool, progress_bar() as bar:
         task = bar.add_task("packing", total=len(sources))
         for first in range(0, len(starts), window):
-            jobs = [
-                joblib.delayed(_convert)(sources[start : start + CHUNK], start, form)
-                for start in starts[first : first + window]
-            ]
+            pieces = [(sources[start : start + CHUNK], start) for start in starts[first : first + window]]
+            known = form._replace(ranges=dict(form.ranges))
             with warnings.catch_warnings(action="ignore"):  # Pillow's remarks on odd metadata
-                for rows, failures in pool(jobs):
+                results = pool(joblib.delayed(_convert)(*piece, known) for piece in pieces)
+                for result, piece in zip(results, pieces, strict=True):
+                    while isinstance(result, _NeedsRange):
+                        if result.kind not in form.ranges:
+                            form.ranges[result.kind] = _measure_range(sources, result)
+                        result = _convert(*piece, form)
+                    rows, failures = result
                     skipped.update(failures)
                     bar.advance(task, len(rows))
                     yield rows
 
 
-def _convert(sources: Sources, start: int, form: _Form) -> tuple[list[bytes], dict[int, str]]:
-    side, channels, interpolation, storage = form
+class _NeedsRange(NamedTuple):
+    kind: str
+    row: int
+    """The first picture of that kind."""
+
+
+def _measure_range(sources: Sources, need: _NeedsRange) -> Range:
+    """On pictures that are spread evenly over the rest of the set."""
+    ranges = []
+    full = 0.0
+    for row in np.unique(np.linspace(need.row, len(sources) - 1, MEASURED_IMAGES).astype(int)).tolist():
+        try:
+            deep = load_deep(sources[row])
+        except Exception:  # it is listed as skipped when its turn comes
+            continue
+        if deep and deep.kind == need.kind:
+            full = max(full, deep.full)
+            ranges.append(own_range(deep))
+    return common_range([own for own in ranges if own], full)
+
+
+def _convert(sources: Sources, start: int, form: _Form) -> tuple[list[bytes], dict[int, str]] | _NeedsRange:
+    side, channels, interpolation, storage, ranges = form
     rows = []
     failures = {}
     for index, source in enumerate(sources, start):
         try:
-            pixels = load_square(source, side, channels, interpolation)
+            with large_images_allowed():
+                pixels = load_square(source, side, channels, interpolation, ranges, strict=True)
+        except UnknownRange as error:
+            return _NeedsRange(str(error), index)
         except MemoryError:
             raise
         except Exception as error:  # decoders raise a dozen types for damaged files

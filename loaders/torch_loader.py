@@ -40,14 +40,6 @@ class TorchLoader(Loader):
         batches = spans(len(order), batch_size)
         if self._resident is not None:
             yield from (cut(self._resident, order[span], boxes[span]) for span in batches)
-        elif self.pack.storage == "jpeg" and self.device.type == "cuda":
-            from torchcodec.decoders import decode_jpeg
-
-            mode = "RGB" if self.pack.channels == 3 else "GRAY"
-            for span in batches:
-                files = list(map(torch.from_numpy, self.pack.encoded(order[span])))
-                pixels = torch.stack(decode_jpeg(files, mode=mode, device=self.device)).permute(0, 2, 3, 1)
-                yield cut(pixels, np.arange(len(pixels)), boxes[span])
         else:
             threads = min(usable_cores(), MAX_THREADS)
             with ThreadPoolExecutor(threads) as pool:

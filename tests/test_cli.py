@@ -91,3 +91,13 @@ def test_predict_writes_a_table_but_never_over_other_files(command, small_run, t
     (tmp_path / "mine.csv").write_text("path,label\n")
     assert command(*arguments, tmp_path / "mine.csv")[0] == 2
     assert (tmp_path / "mine.csv").read_text() == "path,label\n"
+    assert command("predict", small_run.folder, tmp_path / "out.csv", "--out", tmp_path / "out.csv")[0] == 2
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf", "svg"])
+def test_maps_replace_only_earlier_maps(command, small_run, tmp_path, suffix):
+    for _ in range(2):
+        assert command("maps", small_run.folder, "--out", tmp_path / f"maps.{suffix}")[0] == 0
+    (tmp_path / f"mine.{suffix}").write_text("a photo")
+    assert command("maps", small_run.folder, "--out", tmp_path / f"mine.{suffix}")[0] == 2
+    assert (tmp_path / f"mine.{suffix}").read_text() == "a photo"

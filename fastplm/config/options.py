@@ -93,6 +93,10 @@ class Config:
     compile: bool | None = option(None, "Use torch.compile; by default where it pays back.")
     path_column: str | None = option(None, "The table's column of image paths.")
     label_column: str | None = option(None, "The table's column of labels.")
+    split_column: str | None = option(None, "The table's column that says train, val or test; '' for none.")
+    image_root: Path | None = option(None, "The folder that the table's paths or ids start from.")
+    combined_labels: bool = option(False, "Take a cell with several labels, such as cat|dog, as one class.")
+    annotator_column: str | None = option(None, "The table's column that names who gave each label.")
     group_column: str | None = option(None, "The table's column that names images which belong together.")
     log_with: str | None = option(None, "An Accelerate tracker, such as tensorboard.")
 

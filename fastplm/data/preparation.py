@@ -13,14 +13,15 @@ from ..errors import InputError
 from ..loaders import Pack, build_pack, create_loader
 from ..sources import Samples, Splits
 from ..sources.given_transition import read_transition
-from ..sources.samples import order_classes
+from ..sources.labels import order_classes
+from ..sources.overview import describe_skipped
 from .limits import check_size
 from .noise import corrupt
 from .splits import UNKNOWN, Data, Planted, Split
 
 
 def pack_splits(splits: Splits, settings: Settings, card: ModelCard) -> dict[str, Pack]:
-    packs = {}
+    packs: dict[str, Pack] = {}
     for name, samples in splits.by_name().items():
         packs[name] = build_pack(
             samples.images,
@@ -29,6 +30,7 @@ def pack_splits(splits: Splits, settings: Settings, card: ModelCard) -> dict[str
             interpolation=card.interpolation,
             storage=settings.storage,
             cache_dir=settings.cache_dir,
+            ranges=packs["train"].ranges if packs else None,
         )
         say(f"Pack of {name}: {packs[name]}")
     return packs
@@ -63,7 +65,7 @@ def prepare(splits: Splits, settings: Settings, card: ModelCard, device: torch.d
             for name_of_data in (fingerprint, digest):
                 name_of_data.update(ascii(samples.groups).encode())
     if skipped:
-        say(f"Skipped {len(skipped):,} entries; skipped.csv gives the reasons.")
+        say(describe_skipped(skipped))
     return Data(
         classes,
         train=prepared["train"],

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..loaders import Batch
 from .checkpoints import Checkpoint, random_state, set_random_state
 from .interruptions import Interruptions
+from .optimizers import start_momenta
 from .processes import gather_rows
 from .runtime import accelerator_for_stage
 from .stage import Progress, Stage
@@ -54,6 +55,8 @@ class Loop:
         epochs = stage.plan.epochs
         self._restore()
         if self.progress.epoch < epochs.stop:
+            for optimizer in stage.plan.optimizers:
+                start_momenta(optimizer)
             self.prepared, *self.optimizers = accelerator.prepare(self.learner, *stage.plan.optimizers)
             with progress_bar() as self.bar, Interruptions(accelerator) as self.interruptions:
                 self.task = self.bar.add_task(stage.name, total=len(epochs))

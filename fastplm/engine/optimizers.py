@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 
 def published_plan(settings: Settings, groups: Iterable[Iterable[nn.Parameter]], lr: float, epochs: int) -> Plan:
-    """SGD with momentum, and a rate that changes once an epoch. Fused SGD starts a group's momenta all at once."""
+    """SGD with momentum, and a rate that changes once an epoch."""
     parameters = [{"params": list(group)} for group in groups]
     optimizer = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=settings.weight_decay, fused=True)
     drops = [max(1, round(share * epochs)) for share in settings.milestones]
@@ -40,6 +40,14 @@ def published_plan(settings: Settings, groups: Iterable[Iterable[nn.Parameter]],
         return (1 + math.cos(math.pi * int(position) / epochs)) / 2
 
     return Plan((optimizer,), rate, range(epochs), settings.batch_size)
+
+
+def start_momenta(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD would allocate them in its first step, and leave them unwritten if fp16's scaler skips that step."""
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        for weight in group["params"]:
+            if group["momentum"] and weight.requires_grad and "momentum_buffer" not in optimizer.state[weight]:
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def fast_plan(weights: Iterable[nn.Parameter], lr: float, weight_decay: float, epochs: int, batch_size: int) -> Plan:

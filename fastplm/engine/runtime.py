@@ -1,8 +1,6 @@
 """The hardware that a job runs on: device, threads and precision."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -20,24 +18,19 @@ from .processes import open_patient_group
 
 Outputs = TypeVar("Outputs")
 
-# From glibc's malloc.h.
-M_TRIM_THRESHOLD = -1
-M_MMAP_THRESHOLD = -3
-
 
 def start_accelerator(
     precision: str = "auto", accumulate: int = 1, log_with: str | None = None, folder: Path | None = None
 ) -> Accelerator:
     refuse_sharding()
     processes = int(os.environ.get("WORLD_SIZE", "1"))
-    on_cpu = parse_flag_from_env("ACCELERATE_USE_CPU") or (processes > 1 and not torch.cuda.is_available())
-    device = PartialState(cpu=on_cpu).device
+    device = default_device()
     precision = _choose_precision(launched_precision(precision), device)
     # Accelerate fixes the precision once per process, with no public way back, and a program may train several runs.
     AcceleratorState._reset_state()
     try:
         accelerator = Accelerator(
-            cpu=on_cpu,
+            cpu=_must_use_cpu(),
             mixed_precision="no" if precision == "fp32" else precision,
             gradient_accumulation_steps=accumulate,
             dynamo_backend="no",  # networks compile their own backbones
@@ -56,9 +49,16 @@ def start_accelerator(
     processes_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     torch.set_num_threads(users_threads() or max(1, usable_cores() // processes_here))
     torch.backends.cudnn.benchmark = True
-    if device.type == "cpu":
-        keep_freed_memory()
     return accelerator
+
+
+def _must_use_cpu() -> bool:
+    is_one_of_several = int(os.environ.get("WORLD_SIZE", "1")) > 1
+    return parse_flag_from_env("ACCELERATE_USE_CPU") or (is_one_of_several and not torch.cuda.is_available())
+
+
+def default_device() -> torch.device:
+    return PartialState(cpu=_must_use_cpu()).device
 
 
 def accelerator_for_stage(accelerator: Accelerator, has_idle_weights: bool) -> Accelerator:
@@ -94,14 +94,6 @@ def fastest_precision(device: torch.device) -> str:
 
 def precision_name(accelerator: Accelerator) -> str:
     return "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
-
-
-def keep_freed_memory() -> None:
-    """By default glibc gives a step's activations back to the kernel, and the next step faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ def activation_map(network: Network, images: Tensor, classes: Tensor | None = No
     model = network.model
     with torch.no_grad():
         maps = network.maps(images)
-        if not isinstance(maps, Tensor):  # several branches, with no one map
+        if not isinstance(maps, Tensor) or maps.dim() < 3:  # several branches, with no one map
             return torch.zeros_like(images[:, 0]), model.forward_head(maps).argmax(1)
     with torch.enable_grad():
         logits = model.forward_head(maps.requires_grad_().clone())  # a head may start with an in-place step

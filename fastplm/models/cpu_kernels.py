@@ -1,4 +1,4 @@
-"""A faster convolution for training on a CPU. It changes rounding at most; `benches/cpu_kernels.py` has its gain."""
+"""Convolutions that take another route on a CPU. They change rounding at most."""
 
 from itertools import product
 
@@ -7,6 +7,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 WIDE = 256  # channels
+NARROW = 16
+
+
+def avoid_faulty_kernels(model: nn.Module) -> None:
+    """oneDNN can abort the process in a strided 1x1 convolution of few channels, when they lie last in memory."""
+    for layer in model.modules():
+        is_pointwise = type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) and layer.padding == (0, 0)
+        if is_pointwise and layer.stride != (1, 1) and layer.weight.shape[1] < NARROW:  # type: ignore[index]
+            layer.__class__ = SubsamplingConv
+
+
+class SubsamplingConv(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.conv2d(input[:, :, :: self.stride[0], :: self.stride[1]], self.weight, self.bias, groups=self.groups)
 
 
 def speed_up_small_maps(model: nn.Module) -> None:

@@ -15,7 +15,9 @@ def as_grid(model: Any, maps: Tensor) -> Tensor:
         tokens = maps[:, getattr(model, "num_prefix_tokens", 0) :]
         side = math.isqrt(tokens.shape[1])
         return tokens[:, -side * side :].unflatten(1, (side, side))
-    return maps if getattr(model, "output_fmt", "NCHW") == "NHWC" else maps.permute(0, 2, 3, 1)
+    is_square_in_front = maps.shape[1] == maps.shape[2] != maps.shape[3]  # not every such model says so
+    is_channels_last = is_square_in_front or getattr(model, "output_fmt", "NCHW") == "NHWC"
+    return maps if is_channels_last else maps.permute(0, 2, 3, 1)
 
 
 def pool_parts(model: Any, maps: Tensor, part_ratio: float) -> Tensor:

@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import InputError
-from .cpu_kernels import speed_up_small_maps
+from .cpu_kernels import avoid_faulty_kernels, speed_up_small_maps
 
 CUDA_GRAPHS_UP_TO = 64  # pixels; a step on such small images is bound by kernel launches
 
@@ -38,7 +37,7 @@ class Network(nn.Module):
         self.model = model
         self.frozen = frozen
         self.compile_mode = compile_mode
-        self.linear_head()  # refuses an unsuitable model before any training
+        avoid_faulty_kernels(model)
         if compile_mode is None and next(model.parameters()).device.type == "cpu":
             speed_up_small_maps(model)
         if frozen:
@@ -84,9 +83,7 @@ class Network(nn.Module):
 
     def linear_head(self) -> tuple[Tensor, Tensor]:
         """The last layer's weight [C, D] and bias [C], also if it is a 1x1 convolution."""
-        head = self.head
-        if not isinstance(head, nn.Linear | nn.Conv2d) or head.bias is None:
-            raise InputError("This model does not end in one linear layer with a bias. Choose another --model.")
+        head: Any = self.head
         return head.weight.detach().squeeze(tuple(range(2, head.weight.dim()))), head.bias.detach()
 
     @torch.no_grad()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError
+from .outputs import MARK, check_marked
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 TOLERANCE = 1e-3  # of the largest logit
@@ -18,6 +19,7 @@ def export_onnx(model: Any, path: Path, classes: list[str]) -> float:
     """Input `images`: normalised float32 [batch, C, H, W]. Output `logits`. The metadata says how to preprocess."""
     if not all(map(find_spec, PACKAGES)):
         raise InputError(f"Export needs more packages: pip install {' '.join(PACKAGES)}")
+    check_marked(path)
     import onnxruntime
 
     card = model.pretrained_cfg
@@ -33,6 +35,7 @@ def export_onnx(model: Any, path: Path, classes: list[str]) -> float:
     assert program is not None
     preprocessing = {key: card[key] for key in ("input_size", "crop_mode", "crop_pct", "interpolation", "mean", "std")}
     program.model.metadata_props.update(classes=json.dumps(classes), preprocessing=json.dumps(preprocessing))
+    program.model.doc_string = MARK
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, torch.no_grad():
         program.save(Path(scratch, path.name))

@@ -11,7 +11,17 @@ from ..data.splits import Data
 from .folder import FORMAT
 
 LIBRARIES = ("fastplm", "torch", "timm", "accelerate", "numpy", "pillow")
-INCIDENTAL = {"cache_dir", "checkpoint_seconds", "compile", "data", "format", "loader", "log_with", "reuse_dir"}
+INCIDENTAL = {
+    "cache_dir",
+    "checkpoint_seconds",
+    "compile",
+    "data",
+    "format",
+    "image_root",
+    "loader",
+    "log_with",
+    "reuse_dir",
+}
 """What may change between two attempts at one run. So may the libraries' versions."""
 DATA_NAMES = {"data_fingerprint", "data_digest"}
 """The data is the same if either is: copied files have other times, and other libraries decode other pixels."""

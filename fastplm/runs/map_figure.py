@@ -8,6 +8,7 @@ import safetensors.numpy
 from PIL import Image
 
 from ..errors import InputError
+from .outputs import MARK, check_marked
 
 COLUMNS = 8  # images
 ROWS = (
@@ -47,6 +48,7 @@ class Maps(NamedTuple):
 def draw_maps(stored: Path, classes: list[str], out: Path) -> None:
     from matplotlib.figure import Figure
 
+    check_marked(out)
     if not stored.exists():
         raise InputError(f"{stored.parent} is from fastplm 0.1, which kept no labeler for the maps. Train it again.")
     maps = Maps(**safetensors.numpy.load_file(stored))
@@ -58,4 +60,5 @@ def draw_maps(stored: Path, classes: list[str], out: Path) -> None:
         axes.set(xticks=[], yticks=[])
         axes.set_ylabel(maps.titles[row] if column == 0 else "", fontsize=9)
     out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out)
+    can_be_marked = out.suffix.lower() in (".png", ".pdf", ".svg")
+    figure.savefig(out, **({"metadata": {"Creator": MARK}} if can_be_marked else {}))

@@ -1,9 +1,10 @@
 """A finished run: its results, and its model at work."""
 
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,13 @@ import pyarrow.parquet
 
 from ..config import Config
 from ..errors import InputError
-from ..sources import read_samples
+from ..sources import read_images
 from .caveats import caveats
 from .folder import MAPS, METRICS, REPORT, read_config
 from .tables import read_written_transition
+
+if TYPE_CHECKING:
+    from .prediction import Piece, Predictor
 
 
 class Run:
@@ -44,19 +48,50 @@ class Run:
     @cached_property
     def model(self) -> Any:
         """A plain timm model, in evaluation mode."""
+        from ..engine.callers_process import borrowed_process
         from ..models.saving import open_model
 
-        return open_model(self.folder / "model")
+        with borrowed_process():
+            return open_model(self.folder / "model")
 
-    def predict(self, images: Any, path_column: str | None = None) -> pa.Table:
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        from ..models.saving import read_ranges
+        from .prediction import Predictor
+
+        return Predictor(self.model, self.config["precision"], read_ranges(self.folder / "model"))
+
+    def _pieces(self, images: Any, **options: Any) -> Iterator["Piece"]:
+        samples = read_images(images, Config(**options), self._predictor.channels)
+        return self._predictor.pieces(samples)
+
+    def predict(
+        self, images: Any, path_column: str | None = None, *, top_k: int = 1, image_root: Any = None
+    ) -> pa.Table:
         """path, predicted and confidence, a row per image and in order. An unreadable image has nulls.
 
-        `images` is a file, a folder, a table, tar shards, a data frame, an array, or a list of paths or images.
+        `images` is an image, or anything that `fastplm.train` takes as data, or a sequence of paths or images.
+        With `top_k`, the next likeliest classes follow as predicted_2, confidence_2 and so on.
         """
-        samples = read_samples(images, Config(path_column=path_column), labelled=False)
-        from .prediction import predict
+        return pa.concat_tables(self.predict_in_pieces(images, path_column, top_k=top_k, image_root=image_root))
 
-        return predict(self.model, samples, self.classes)
+    def predict_in_pieces(
+        self, images: Any, path_column: str | None = None, *, top_k: int = 1, image_root: Any = None
+    ) -> Iterator[pa.Table]:
+        """The rows of `predict`, as they are computed."""
+        if not 1 <= top_k <= len(self.classes):
+            raise InputError(f"--top-k must be from 1 to the model's {len(self.classes)} classes, not {top_k}.")
+        names = pa.array(self.classes)
+        for piece in self._pieces(images, path_column=path_column, image_root=image_root):
+            yield piece.table(names, top_k)
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """[N, classes], in the order of `classes`. An unreadable image has NaN."""
+        return np.concatenate([piece.probs for piece in self._pieces(images)])
+
+    def embed(self, images: Any) -> np.ndarray:
+        """The features that the model's last layer takes [N, D]. An unreadable image has NaN."""
+        return np.concatenate([piece.features for piece in self._pieces(images)])
 
     def export(self, path: str | Path) -> float:
         """Write the model as ONNX. Returns the largest difference between its logits and torch's."""

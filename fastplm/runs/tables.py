@@ -1,8 +1,8 @@
 """The tables that a run writes."""
 
 import csv
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from ..errors import InputError
+from ..loaders.atomic import written_whole
 from ..sources.spreadsheet import escape, write_csv
-from ..sources.tables import read_columns
 
 ROWS_AT_ONCE = 65_536
+PIECES_PER_GROUP = 1024  # of Parquet's rows
 
 
 def write_transition(path: Path, transition: np.ndarray, classes: list[str]) -> None:
@@ -32,11 +32,21 @@ def read_written_transition(path: Path) -> np.ndarray:
 
 
 def write_table(path: Path, table: pa.Table) -> None:
-    """Parquet if the name says so, else CSV."""
-    if path.suffix.lower() == ".parquet":
-        pyarrow.parquet.write_table(table, path)
-    else:
-        write_csv(path, table.column_names, _rows(table))
+    write_pieces(path, [table])
+
+
+def write_pieces(path: Path, pieces: Iterable[pa.Table]) -> None:
+    """One table, as its pieces come: Parquet if the name says so, else CSV. It appears only when whole."""
+    remaining = iter(pieces)
+    first = next(remaining)
+    with written_whole(path) as partial:
+        if path.suffix.lower() != ".parquet":
+            write_csv(partial, first.column_names, chain.from_iterable(map(_rows, chain([first], remaining))))
+            return
+        with pyarrow.parquet.ParquetWriter(partial, first.schema) as writer:
+            writer.write_table(first)
+            while gathered := list(islice(remaining, PIECES_PER_GROUP)):
+                writer.write_table(pa.concat_tables(gathered))
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
@@ -50,15 +60,3 @@ def _cells(column: pa.Array) -> list[Any]:
     if not pa.types.is_floating(column.type):
         return values
     return [None if value is None else float(f"{value:.6g}") for value in values]
-
-
-def check_replaceable(path: Path, columns: list[str]) -> None:
-    """An output table may replace an earlier one of its kind, but nothing else."""
-    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
-        return
-    try:
-        if path.is_file() and list(read_columns(path)) == columns:
-            return
-    except InputError:
-        pass
-    raise InputError(f"{path} exists and is not a table of {', '.join(columns)}. Change --out.")

@@ -4,10 +4,15 @@ from pathlib import Path
 
 from ..errors import InputError, check_choice
 from .samples import Splits
-from .tables import read_columns
+from .table_files import read_table
 
 COLUMNS = ("path", "label", "action", "was", "data")
 ACTIONS = ("keep", "relabel", "drop")
+
+
+def read_columns(path: Path) -> dict[str, list[str]]:
+    table = read_table(path)
+    return {name.lower(): table.texts(name) for name in table.columns}
 
 
 def corrected_data(path: Path) -> Path | None:

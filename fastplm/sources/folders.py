@@ -1,61 +1,49 @@
-"""Class folders, and the train/val/test folders that may hold them."""
+"""The files below a folder, without those that systems and fastplm itself put there."""
 
+import json
 import os
+import re
 from pathlib import Path
 
-from ..console import say
-from ..errors import InputError
+from ..loaders.cache import CACHE_ENTRY
 from .samples import Samples
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+NOT_AN_IMAGE = "not an image file"
 # Files that often lie beside images. Any other name is tried, since scraped images carry wrong suffixes.
-SIDECARS = set(".aae .csv .db .ini .json .md .mov .mp4 .parquet .safetensors .tsv .txt .xml .xmp .yaml".split())  # noqa: SIM905
+SIDECARS = re.compile(
+    r"(?:^(?:license|readme|makefile)|\.(?:aae|arrow|csv|db|docx?|gz|html?|ini|ipynb|jsonl?|lnk|lock|log|mat|md|mov|mp4"
+    r"|ndjson|np[yz]|onnx|parquet|pdf|pkl|pq|pth?|py|safetensors|sh|tab|tar|tgz|tsv|txt|url|xlsx?|xml|xmp|ya?ml|zip))$",
+    re.IGNORECASE,
+)
+SYSTEM_NAMES = re.compile(
+    r"\..*|~\$.*|__MACOSX|__pycache__|@eaDir|@__thumb|@Recycle|#recycle|#snapshot|\$RECYCLE\.BIN|lost\+found|_vti_cnf"
+    r"|System Volume Information|Icon\r|AlbumArt(?:Small|_\{.*)\.jpg|.*\.thm|.*Zone\.Identifier",
+    re.IGNORECASE,
+)
+PREVIEWS = ("thumbs", "thumbnails", "_thumbs")
+"""Folders that galleries put beside the pictures themselves."""
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return SYSTEM_NAMES.fullmatch(name) is not None
 
 
-def find_splits(folder: Path) -> dict[str, Path]:
-    """Empty unless `folder` is divided into splits. "train" beside "car" and "ship" is a class."""
-    children = [child for child in sorted(folder.iterdir()) if child.is_dir() and not is_hidden(child.name)]
-    splits = {SPLIT_NAMES[child.name.lower()]: child for child in children if child.name.lower() in SPLIT_NAMES}
-    if "train" not in splits:
-        return {}
-    if len(splits) > 1 or len(children) == 1:
-        for child in children:
-            if child not in splits.values():
-                _pass_over(child, splits)
-        return splits
-    inside = [entry for entry in splits["train"].iterdir() if not is_hidden(entry.name)]
-    if len(inside) > 1 and all(entry.is_dir() for entry in inside):
-        raise InputError(
-            f"{splits['train']} holds only folders, so it may be a class or the training split. "
-            "For the split, give that folder as DATA; for a class, list the images in a table."
-        )
-    return {}
+def is_run_folder(folder: str) -> bool:
+    try:
+        return "fastplm" in json.loads(Path(folder, "config.json").read_bytes())["versions"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
-def _pass_over(folder: Path, splits: dict[str, Path]) -> None:
-    if split := SPLIT_NAMES.get(folder.name.lower()):
-        raise InputError(f"Both {folder} and {splits[split]} are named as the {split} split. Rename or merge one.")
-    say(f"Not using {folder}, which is not named as a split.")
-
-
-def read_folder(folder: Path) -> Samples:
-    """Every file below `folder`, labelled by the first folder on its path."""
+def read_folder(folder: Path, max_depth: int | None = None) -> Samples:
+    """Every file below `folder` that may be an image, without labels. The other files are in `skipped`."""
     paths = []
-    labels = []
     images = []
     skipped = []
     ancestors: dict[str, tuple[str, ...]] = {}
 
     def shown(path: str) -> str:
-        return os.fsencode(Path(path).relative_to(folder).as_posix()).decode(errors="backslashreplace")
+        return _printable(Path(path).relative_to(folder).as_posix())
 
     def unreadable(error: OSError) -> None:
         skipped.append((shown(error.filename), f"cannot be read: {error.strerror}"))
@@ -63,18 +51,28 @@ def read_folder(folder: Path) -> Samples:
     for parent, children, files in os.walk(folder, onerror=unreadable, followlinks=True):
         above = ancestors.get(os.path.dirname(parent), ())
         real = os.path.realpath(parent)
-        if real in above:  # a link back up the tree
+        leads_back_up = real in above
+        if leads_back_up or (above and "config.json" in files and is_run_folder(parent)):
             children.clear()
             continue
         ancestors[parent] = (*above, real)
-        children[:] = sorted(child for child in children if not is_hidden(child))
-        prefix = "" if parent == str(folder) else shown(parent) + "/"
+        prefix = shown(parent) + "/" if above else ""
+        count_before = len(paths)
         for name in sorted(file for file in files if not is_hidden(file)):
-            path = prefix + os.fsencode(name).decode(errors="backslashreplace")
-            if os.path.splitext(name)[1].lower() in SIDECARS:
-                skipped.append((path, "not an image file"))
+            if SIDECARS.search(name):
+                skipped.append((prefix + _printable(name), NOT_AN_IMAGE))
             else:
-                paths.append(path)
-                labels.append(prefix.partition("/")[0])
+                paths.append(prefix + _printable(name))
                 images.append(os.path.join(parent, name))
-    return Samples(paths, labels, images, skipped)
+
+        children[:] = sorted(child for child in children if not is_hidden(child) and not CACHE_ENTRY.fullmatch(child))
+        if above and len(paths) > count_before:
+            skipped += [(prefix + child, "a folder of previews") for child in children if child.lower() in PREVIEWS]
+            children[:] = [child for child in children if child.lower() not in PREVIEWS]
+        if len(above) == max_depth:
+            children.clear()
+    return Samples(paths, [""] * len(paths), images, skipped)
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .samples import normalise_label
-from .separated import Rows, filled_cells, find_separator, read_text, split_rows
+from .columns import frame_table
+from .labels import as_text, normalise_label
+from .separated import Rows, filled_cells, find_separator, open_text, split_rows
 from .spreadsheet import unescape
-from .tables import as_text, frame_columns
 
 TOLERANCE = 0.02  # room for values that were rounded to two decimals
 
@@ -48,9 +48,9 @@ def read_transition(given: Any, classes: list[str]) -> np.ndarray:
 
 
 def _read_table(path: Path, classes: list[str]) -> list[list[float]]:
-    text = read_text(path)
-    separator = find_separator(text, "\t;, ", lambda rows: (len(_cells_of_table(rows)) > 1,))
-    rows = _cells_of_table(list(split_rows(text, separator)))
+    with open_text(path) as file:
+        separator = find_separator(file, "\t;, ", lambda rows: (len(_cells_of_table(rows)) > 1,))
+        rows = _cells_of_table(list(split_rows(file, separator)))
     if len(rows) < 2:
         raise InputError(f"{path} holds no table of at least two rows and two columns.")
     if len(rows) != len(classes) and not _is_number(rows[0][0]):
@@ -67,7 +67,8 @@ def _cells_of_table(rows: Rows) -> Rows:
 
 def _frame_rows(frame: Any, count: int) -> list[list[str]]:
     """With the rows' names in front, which pandas may keep in its index."""
-    columns = [[name, *cells] for name, cells in frame_columns(frame).items()]
+    table = frame_table(frame)
+    columns = [[name, *table.texts(name)] for name in table.columns]
     if len(columns) == count and hasattr(frame, "index"):
         columns.insert(0, ["", *map(as_text, frame.index)])
     return list(map(list, zip(*columns, strict=True)))

@@ -1,25 +1,38 @@
 """The one table that every source becomes."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from .labels import normalise_label
+
+SPLITS = ("train", "val", "test")
+PER_ROW = ("paths", "labels", "groups", "splits", "annotators")
+"""The fields of `Samples` that hold a text for each row."""
+NO_LABEL = "no label"
 
 
-def normalise_label(label: str) -> str:
-    """macOS stores folder names decomposed, while tables hold them composed, and pasted text has hard spaces."""
-    return unicodedata.normalize("NFC", label).replace("\xa0", " ")
+class Lazy(Sequence[Any]):
+    """Images that are fetched only when asked for, since millions would not fit in memory."""
 
+    def __init__(self, fetch: Callable[[int], Any], count: int) -> None:
+        self.fetch = fetch
+        self.rows = range(count)
 
-def order_classes(labels: Iterable[str]) -> list[str]:
-    """Numbered classes go by value, so that class 10 is row 10 of T and output 10 of the model."""
-    names = sorted(set(labels))
-    return sorted(names, key=int) if all(re.fullmatch("-?[0-9]{1,18}", name) for name in names) else names
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return list(map(self.fetch, self.rows[place]))
+        return self.fetch(self.rows[place])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.fetch, self.rows)
 
 
 @dataclass
@@ -27,14 +40,21 @@ class Samples:
     paths: list[str]
     """As the user wrote them, or relative to their folder; positions, for arrays."""
     labels: list[str]
+    """Empty where there is none."""
     images: Any
-    """What `build_pack` takes: a list of image sources, or one array."""
+    """What `build_pack` takes: a sequence of image sources, or one array."""
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """Path and reason of each entry that is not in the table."""
     classes: list[str] | None = None
-    """The class list, where a public layout fixes it."""
+    """The class list, where the source fixes it."""
     groups: list[str] | None = None
     """Each image's cell of --group-column."""
+    splits: list[str] | None = None
+    """Each image's split, where the source names them."""
+    annotators: list[str] | None = None
+    """Each row's cell of --annotator-column."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The column that was read for each role, such as `label`."""
 
     def __post_init__(self) -> None:
         spelling = {label: normalise_label(label) for label in set(self.labels)}
@@ -43,24 +63,63 @@ class Samples:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def take(self, rows: Sequence[int]) -> "Samples":
-        images = self.images[list(rows)] if isinstance(self.images, np.ndarray) else [self.images[row] for row in rows]
-        paths = [self.paths[row] for row in rows]
-        labels = [self.labels[row] for row in rows]
-        groups = None if self.groups is None else [self.groups[row] for row in rows]
-        return Samples(paths, labels, images, list(self.skipped), self.classes, groups)
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Samples":
+        chosen = np.asarray(rows, dtype=np.int64)
+        whole = self.images
+        if isinstance(whole, np.ndarray):
+            images: Any = whole[chosen]
+        elif isinstance(whole, Lazy):
+            images = Lazy(lambda row: whole[chosen[row]], len(chosen))
+        else:
+            images = [whole[row] for row in chosen]
+        texts: dict[str, Any] = {}
+        for name in PER_ROW:
+            if (cells := getattr(self, name)) is not None:
+                texts[name] = [cells[row] for row in chosen]
+        return replace(self, images=images, skipped=list(self.skipped), **texts)
+
+    def without(self, reasons: dict[int, str]) -> "Samples":
+        """Move these rows to `skipped`."""
+        if not reasons:
+            return self
+        kept = self.take(np.delete(np.arange(len(self)), list(reasons)))
+        kept.skipped += [(self.paths[row], reason) for row, reason in reasons.items()]
+        return kept
 
     def labelled(self, name: object) -> "Samples":
         """Move rows without a label to `skipped`; some must remain."""
-        kept = self
-        if "" in self.labels:
-            kept = self.take([row for row, label in enumerate(self.labels) if label])
-            kept.skipped += [
-                (path, "no label") for path, label in zip(self.paths, self.labels, strict=True) if not label
-            ]
+        kept = self.without({row: NO_LABEL for row, label in enumerate(self.labels) if not label})
         if not kept.paths:
             raise InputError(f"Found no labelled images in {name}. Give a folder of class folders, or a table.")
         return kept
+
+    def in_split(self, split: str) -> "Samples":
+        """The same rows, which belong to `split` unless they say otherwise."""
+        return self if self.splits is not None else replace(self, splits=[split] * len(self))
+
+
+def join(parts: Sequence[Samples]) -> Samples:
+    """One after the other. The class list is kept if all that have one agree."""
+    if len(parts) == 1:
+        return parts[0]
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def fetch(row: int) -> Any:
+        number = int(np.searchsorted(starts, row, "right")) - 1
+        return parts[number].images[row - starts[number]]
+
+    texts: dict[str, Any] = {"paths": [], "labels": []}
+    for name in PER_ROW:
+        if any(getattr(part, name) is not None for part in parts):
+            texts[name] = list(chain.from_iterable(getattr(part, name) or [""] * len(part) for part in parts))
+    class_lists = {tuple(part.classes) for part in parts if part.classes}
+    return Samples(
+        images=Lazy(fetch, starts[-1]),
+        skipped=[entry for part in parts for entry in part.skipped],
+        classes=list(class_lists.pop()) if len(class_lists) == 1 else None,
+        columns={role: name for part in reversed(parts) for role, name in part.columns.items()},
+        **texts,
+    )
 
 
 @dataclass
@@ -71,4 +130,4 @@ class Splits:
 
     def by_name(self) -> dict[str, Samples]:
         """The splits that are there."""
-        return {name: samples for name, samples in vars(self).items() if samples is not None}
+        return {name: samples for name in SPLITS if (samples := getattr(self, name)) is not None}

@@ -1,11 +1,11 @@
 """Text files of separated cells, as people save them: with any usual separator, and with titles above the table."""
 
 import csv
-import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..errors import InputError
 
@@ -14,25 +14,29 @@ EARLY_ROWS = 20  # a table must begin within these
 Rows = list[list[str]]
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            yield file
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as 'CSV UTF-8'.") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
 
 
-def split_rows(text: str, separator: str, strict: bool = False) -> Any:
+def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     """A `csv.reader`."""
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def early_rows(text: str, separator: str) -> Rows:
-    return list(islice(split_rows(text, separator), EARLY_ROWS))
+def early_rows(file: TextIO, separator: str) -> Rows:
+    rows = list(islice(split_rows(file, separator), EARLY_ROWS))
+    file.seek(0)
+    return rows
 
 
-def find_separator(text: str, separators: str, rate: Callable[[Rows], tuple[int, ...]]) -> str:
+def find_separator(file: TextIO, separators: str, rate: Callable[[Rows], tuple[int, ...]]) -> str:
     """The separator whose early rows `rate` likes best; among equals, the first."""
-    return max(separators, key=lambda separator: rate(early_rows(text, separator)))
+    return max(separators, key=lambda separator: rate(early_rows(file, separator)))
 
 
 def filled_cells(row: list[str]) -> int:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 # Text that already starts with apostrophes gets one more, so that unescaping is exact.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+ESCAPED = f"^'({_FORMULA.pattern})"
+"""The start of an escaped cell. Its group is what remains of that."""
 
 
 def escape(cell: str) -> str:
@@ -14,7 +16,7 @@ def escape(cell: str) -> str:
 
 
 def unescape(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return re.sub(ESCAPED, r"\1", cell)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

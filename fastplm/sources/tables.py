@@ -1,166 +1,150 @@
-"""Tables with a path and a label column: CSV, TSV, Parquet and data frames."""
+"""From a table to samples: a row for each image, with its label and perhaps its split, group and annotator."""
 
-import csv
-import os
-import re
-from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
+from ..config import Config
 from ..errors import InputError
-from .samples import Samples, normalise_label
-from .separated import Rows, early_rows, filled_cells, find_separator, read_text, split_rows
-from .spreadsheet import unescape
+from .arrays import as_source
+from .columns import NO, YES, Table, choose_path, class_columns, find_split_column, flagged_split, is_arrow, label_rules
+from .labels import JOINER, as_label, as_text, check_one_label_each, normalise_label
+from .locating import locate
+from .samples import SPLITS, Lazy, Samples
+from .split_names import split_in
 
-Columns = dict[str, list[str]]
-
-
-class Chosen(NamedTuple):
-    """The columns that the user has named."""
-
-    path: str | None
-    label: str | None
-    group: str | None
+ROLES = ("path", "label", "split", "group", "annotator")
 
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
-NAMES = {
-    "path": "path filepath imagepath imgpath file filename imagefile imagename image img photo picture".split(),  # noqa: SIM905
-    "label": "label labels class classname labelname category target tag y".split(),  # noqa: SIM905
-}
-IMAGE_NAME = re.compile(r".\.(jpe?g|png|webp|gif|bmp|tiff?|heic|heif|avif)$", re.IGNORECASE)
+def chosen_columns(config: Config) -> dict[str, str | None]:
+    return {role: getattr(config, f"{role}_column") for role in ROLES}
 
 
-def read_columns(path: Path, wanted: Sequence[str | None] = ()) -> Columns:
-    """Every column as text. `wanted` names columns that mark the header row, beside the usual ones."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        import pyarrow.parquet
+def assign_roles(table: Table, config: Config, labelled: bool = True) -> tuple[dict[str, str], list[str]]:
+    """The column of each role but perhaps the label's, and the columns that are left."""
+    roles = {role: table.named(name, role) for role, name in chosen_columns(config).items() if name}
 
-        try:
-            return frame_columns(pyarrow.parquet.read_table(path))
-        except pa.ArrowException as error:
-            raise InputError(f"Cannot read {path} as Parquet: {error}") from error
-    try:
-        return _parse(read_text(path), path, wanted)
-    except csv.Error as error:
-        raise InputError(f"Cannot read {path} as a table: {error}. Is a quote left open?") from error
+    def free() -> list[str]:
+        return [name for name in table.columns if name not in roles.values()]
 
-
-def frame_columns(frame: Any) -> Columns:
-    """From a dict of lists, or a pandas, Polars or Arrow table."""
-    names = frame.column_names if isinstance(frame, pa.Table) else frame if isinstance(frame, dict) else frame.columns
-    return {str(name): [as_text(cell) for cell in _cells(frame[name])] for name in names}
+    if "path" not in roles:
+        roles["path"] = choose_path(table, free())
+    if labelled and config.split_column is None and (name := find_split_column(table, free())):
+        roles["split"] = name
+    return roles, free()
 
 
-def _cells(column: Any) -> Any:
-    return column.to_pylist() if hasattr(column, "to_pylist") else column
-
-
-def as_text(cell: Any) -> str:
-    if isinstance(cell, float):  # whole numbers turn into floats when a data frame's column has a gap
-        return "" if cell != cell else str(int(cell)) if cell.is_integer() else str(cell)
-    return "" if cell is None or type(cell).__name__ == "NAType" else str(cell)
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _find_header(text: str, wanted: Sequence[str | None]) -> tuple[str, int]:
-    """The separator, and the number of rows above the header."""
-    known_names = {*NAMES["path"], *NAMES["label"], *(_key(name) for name in wanted if name)}
-
-    def rate_row(rows: Rows, number: int) -> tuple[int, ...]:
-        """The header is the row with the most known names; failing that, the first with several cells."""
-        known = sum(_key(cell) in known_names for cell in rows[number])
-        cells = filled_cells(rows[number])
-        return known, known == 0 and cells > 1, cells > 0, -number, cells
-
-    def best_row(rows: Rows) -> int:
-        return max(range(len(rows)), key=lambda number: rate_row(rows, number))
-
-    separator = find_separator(text, ";\t,", lambda rows: rate_row(rows, best_row(rows)))
-    return separator, best_row(early_rows(text, separator))
-
-
-def _parse(text: str, path: Path, wanted: Sequence[str | None]) -> Columns:
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    delimiter, rows_above = _find_header(text, wanted)
-    rows = split_rows(text, delimiter, strict=True)
-    header = [cell.strip() for cell in next(islice(rows, rows_above, None))]
-    if any(IMAGE_NAME.search(cell) for cell in header):
-        raise InputError(f"{path} has no header row. Add one that names its columns, such as: path{delimiter}label")
-    repeated = [name for name in header if name and header.count(name) > 1]
-    if repeated:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
-    columns: Columns = {name: [] for name in header if name}
-    for row in rows:
-        cells = [unescape(cell.strip()) for cell in row]
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"Line {rows.line_num} of {path} has {len(cells)} cells, but the header has {len(header)}. "
-                f"Put quotes around a name that holds {delimiter!r}."
-            )
-        cells += [""] * (len(header) - len(cells))
-        if any(cells) and cells != header:
-            for name, cell in zip(header, cells, strict=False):
-                if name:
-                    columns[name].append(cell)
-    return columns
-
-
-def choose_column(columns: Columns, role: str, chosen: str | None, origin: object, taken: str | None = None) -> str:
-    names = [name for name in columns if name != taken]
-    if chosen is not None:
-        rules = [[name for name in names if name == chosen], [name for name in names if _key(name) == _key(chosen)]]
-    else:
-        rules = [[name for name in names if _key(name) == role], [name for name in names if _key(name) in NAMES[role]]]
-        if role == "path":
-            rules.append([name for name in names if any(map(IMAGE_NAME.search, columns[name][:100]))])
-        rules.append(names)  # the only column left
-    found = next(filter(None, rules), [])
-    if len(found) != 1:
-        problem = f"has no column {chosen!r}" if chosen else f"does not say which column holds the {role}"
-        raise InputError(f"{origin} {problem}. It has: {', '.join(map(repr, columns))}. Choose with --{role}-column.")
-    return found[0]
-
-
-def table_samples(columns: Columns, root: Path, origin: object, chosen: Chosen, labelled: bool) -> Samples:
-    """Relative paths start at `root`."""
-    columns = dict(columns)
-    groups = None
-    if chosen.group is not None:
-        cells = columns.pop(choose_column(columns, "group", chosen.group, origin))
-        groups = [normalise_label(cell).strip() for cell in cells]
-    path_name = choose_column(columns, "path", chosen.path, origin)
-    paths = columns[path_name]
-    if labelled:
-        labels = columns[choose_column(columns, "label", chosen.label, origin, path_name)]
-    else:
-        labels = [""] * len(paths)
-    samples = Samples(paths, labels, [_locate(root, path) for path in paths], groups=groups)
+def table_samples(table: Table, config: Config, labelled: bool = True) -> Samples:
+    """Without `labelled`, as for prediction, only the images are read."""
+    roles, free = assign_roles(table, config, labelled)
+    splits = _read_splits(table, roles["split"]) if "split" in roles else None
+    paths, images = _read_images(table, roles["path"], config, splits)
     if not labelled:
-        return samples
-    # A repeated row could land in both the training and the held-out split.
+        return Samples(paths, [""] * len(paths), images, columns=roles)
+
+    if "label" not in roles and not any(label_rules(table, free)) and (names := class_columns(table, free)):
+        labels = _from_class_columns(table, names, config)
+        roles["label"] = f"one for each of {len(names):,} classes"
+    else:
+        if "label" not in roles:
+            roles["label"] = table.only("label", [*label_rules(table, free), free])
+        labels = _read_labels(table, roles["label"], config)
+
+    def cells_of(role: str) -> list[str] | None:
+        return table.labels(roles[role], lambda cell: normalise_label(as_text(cell))) if role in roles else None
+
+    classes = table.class_names.get(roles["label"])
+    samples = Samples(paths, labels, images, [], classes, cells_of("group"), splits, cells_of("annotator"), roles)
+    return samples.without(_unusable_rows(samples, roles))
+
+
+def _read_images(table: Table, name: str, config: Config, splits: list[str] | None) -> tuple[list[str], Lazy]:
+    file = table.origin if isinstance(table.origin, Path) else None
+    image_root = Path(config.image_root).expanduser().absolute() if config.image_root else None
+    if image_root and not image_root.is_dir():
+        raise InputError(f"--image-root {image_root} is not a folder.")
+    if not table.holds_images(name):
+        paths = table.texts(name)
+        return paths, locate(paths, file, image_root, splits)
+
+    column = table.columns[name]
+
+    def cell(row: int) -> Any:
+        return column[row].as_py() if is_arrow(column) else column[row]
+
+    def fetch(row: int) -> Any:
+        source = as_source(cell(row))
+        return (
+            str((image_root or (file.parent if file else Path.cwd())) / source) if isinstance(source, str) else source
+        )
+
+    rows = range(len(column))
+    names = [cell(row).get("path") if isinstance(cell(row), dict) else None for row in rows]
+    if not all(names) or len(set(names)) < len(names):
+        names = [f"{file.name}/{row}" if file else str(row) for row in rows]
+    return names, Lazy(fetch, len(names))
+
+
+def _read_labels(table: Table, name: str, config: Config) -> list[str]:
+    if classes := table.class_names.get(name):  # -1 stands for no label
+        name_of = {str(number): text for number, text in enumerate(classes)}
+        return table.labels(name, lambda cell: name_of.get(as_label(cell), ""))
+    labels = table.labels(name)
+    if not config.combined_labels:
+        check_one_label_each(set(labels), table.origin)
+    return labels
+
+
+def _from_class_columns(table: Table, names: list[str], config: Config) -> list[str]:
+    is_marked = np.stack(
+        [np.isin(table.labels(name, lambda cell: as_label(cell).lower()), [*YES]) for name in names], 1
+    )
+    patterns, pattern_of_row = np.unique(is_marked, axis=0, return_inverse=True)
+    spelt = [JOINER.join(np.array(names)[pattern]) for pattern in patterns]
+    if not config.combined_labels:
+        check_one_label_each({*spelt, *names}, table.origin)
+    return [spelt[number] for number in pattern_of_row.tolist()]
+
+
+def _read_splits(table: Table, name: str) -> list[str]:
+    """A cell that names no split stays as it is."""
+    flagged = flagged_split(name) or split_in(name)
+    cells = table.labels(name)
+    distinct = set(cells)
+    if flagged and {cell.lower() for cell in distinct} <= YES | NO:
+        otherwise = "test" if flagged == "train" else "train"
+        split_of = {cell: flagged if cell.lower() in YES else otherwise for cell in distinct}
+    else:
+        split_of = {cell: split_in(cell) or cell for cell in distinct}
+    if distinct and not set(split_of.values()) & set(SPLITS):
+        raise InputError(
+            f"The column {name!r} of {table.origin} holds {', '.join(map(repr, sorted(distinct)[:5]))}. Write train, "
+            "val or test there, or train on every row with --split-column ''."
+        )
+    return [split_of[cell] for cell in cells]
+
+
+def _unusable_rows(samples: Samples, roles: dict[str, str]) -> dict[int, str]:
+    """A repeated row could land in both the training and the held-out split."""
+    reasons = {}
+    for row, path in enumerate(samples.paths):
+        if not path:
+            reasons[row] = f"no path beside the label {samples.labels[row]!r}"
+        elif samples.splits and samples.splits[row] not in SPLITS:
+            reasons[row] = f"its {roles['split']} is {samples.splits[row]!r}, and not train, val or test"
+
     seen = set()
-    kept = []
-    for row, entry in enumerate(zip(samples.images, samples.labels, strict=True)):
-        if not paths[row]:
-            samples.skipped.append(("", f"no path beside the label {labels[row]!r}"))
-        elif entry in seen:
-            samples.skipped.append((paths[row], "repeats an earlier row"))
-        else:
-            seen.add(entry)
-            kept.append(row)
-    return samples if len(kept) == len(paths) else samples.take(kept)
+    for row in rows_with_repeated_paths(samples.paths):
+        entry = [cells[row] for cells in (samples.paths, samples.labels, samples.splits, samples.annotators) if cells]
+        if tuple(entry) in seen:
+            reasons.setdefault(row, "repeats an earlier row")
+        seen.add(tuple(entry))
+    return dict(sorted(reasons.items()))
 
 
-def _locate(root: Path, path: str) -> str:
-    place = os.path.join(root, path)
-    if "\\" in path and not os.path.exists(place):
-        place = os.path.join(root, path.replace("\\", "/"))
-    return place
+def rows_with_repeated_paths(paths: list[str]) -> list[int]:
+    """And rarely another. Hashes take a tenth of the memory of a set."""
+    hashes = np.fromiter(map(hash, paths), np.int64, len(paths))
+    ordered = np.sort(hashes)
+    return np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])).tolist()

@@ -9,6 +9,7 @@ from PIL import Image
 
 import fastplm
 from fastplm import InputError
+from fastplm.models import inference
 
 
 @pytest.fixture(scope="module")
@@ -61,3 +62,33 @@ def test_onnx_matches_torch(request, name, tmp_path):
     np.testing.assert_allclose(session.run(None, {"images": images.numpy()})[0], run.model(images).detach(), atol=1e-2)
     assert json.loads(metadata["classes"]) == run.classes
     assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+
+
+def test_other_accounts_can_read_the_weights(small_run):
+    assert len({file.stat().st_mode for file in (small_run.folder / "model").iterdir()}) == 1
+
+
+def test_deep_images_are_predicted_on_the_training_sets_scale(tmp_path, quick):
+    levels = np.repeat([1000, 3000], 30)
+    images = (levels[:, None, None] + np.random.default_rng(0).integers(0, 900, (60, 8, 8))).astype(np.uint16)
+    run = fastplm.train((images, levels), tmp_path, **{**quick, "epochs": 10})
+    assert [run.predict(images[row])["predicted"][0].as_py() for row in (0, -1)] == ["1000", "3000"]
+
+
+def test_close_calls_in_16_bits_go_as_in_float32(timm_run, monkeypatch):
+    images = torch.randn(2000, 3, 24, 24, generator=torch.Generator().manual_seed(0))
+    exact = timm_run.model(images).argmax(1)
+    quick = inference.Inference(timm_run.model, torch.device("cpu"), "bf16")
+    wrong = (quick(images).logits.argmax(1) != exact).sum()
+    monkeypatch.setattr(inference, "CLOSE_CALL", 0)
+    assert wrong <= 2 < (quick(images).logits.argmax(1) != exact).sum()
+
+
+def test_top_k_probabilities_and_embeddings_agree(timm_run, digits):
+    images = digits[0][:5]
+    probs = timm_run.probabilities(images)
+    table = timm_run.predict(images, top_k=2).to_pydict()
+    assert table["predicted_2"] == [timm_run.classes[label] for label in probs.argsort(1)[:, -2]]
+    assert table["confidence_2"] == pytest.approx(np.sort(probs)[:, -2])
+    from_features = timm_run.model.get_classifier()(torch.tensor(timm_run.embed(images))).softmax(1)
+    np.testing.assert_allclose(from_features.detach(), probs, atol=1e-4)

@@ -41,7 +41,7 @@ def read_table(tmp_path, text, **options):
 def test_tables_as_people_save_them(tmp_path, text):
     samples = read_table(tmp_path, text)
     assert samples.labels == ["007", "NA"]
-    assert samples.images == [f"{tmp_path}/a/1.jpg", f"{tmp_path}/b/2.jpg"]
+    assert list(samples.images) == [f"{tmp_path}/a/1.jpg", f"{tmp_path}/b/2.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("path,class,category\na.jpg,x,y\n", "'path', 'class', 'category'. Choose with --label-column"),
         ("id,path,note\n1,a.jpg,x\n", "--label-column"),
         ("file,image,label\na.jpg,b.jpg,y\n", "--path-column"),
-        ("a.jpg,cat\nb.jpg,dog\n", "no header row"),
+        ("a.jpg,cat,1\nb.jpg,dog,2\n", "no header row"),
         ("path,label\na,b.jpg,cat\n", "Line 2 .* 3 cells"),
         ('path,label\n"a.jpg,cat\nb.jpg,dog\n', "quote left open"),
         ("path,label,label\na.jpg,x,y\n", "two columns named 'label'"),

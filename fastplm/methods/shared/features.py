@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...engine.feeds import ImageFeed
 from ...job import Job
 from ...loaders import Batch
 from ...models.feature_maps import pool_parts
@@ -26,12 +27,22 @@ def embed(job: Job, network: Network) -> Tensor:
 
 def embed_with_parts(job: Job, network: Network) -> tuple[Tensor, Tensor]:
     """Features [N, D] and part labels [N, P]. A network without pretrained weights must be a trained labeler."""
-    if job.settings.pretrained and job.settings.crops == "uniform":
+    if job.settings.pretrained and job.settings.crops == "uniform" and _has_one_map(job, network):
         with job.timed("features"):
             return _embed_with_pooled_parts(job, network.eval())
     features = embed(job, network)
     labeler = linear_labeler(job, network, features) if job.settings.pretrained else network
     return features, make_part_labels(job, labeler, job.images)
+
+
+def _has_one_map(job: Job, network: Network) -> bool:
+    """A network of several branches has no one map to take parts of."""
+    if not isinstance(job.images, ImageFeed):
+        return False
+    images, _, _ = next(job.images.batches(np.arange(1), 1))
+    with torch.no_grad():
+        maps = network.eval().model.forward_features(images)
+    return isinstance(maps, Tensor) and maps.dim() > 2
 
 
 def linear_labeler(job: Job, network: Network, features: Tensor) -> Network:
