@@ -25,7 +25,7 @@ from trust_sets import TWINS, ImageSet, read_sets
 from fastplm.audit.verdicts import f1_score
 from fastplm.console import console
 
-DEVELOPED_ON = ("photos", "CIFAR-10")
+DEVELOPED_ON = ("photos", "CIFAR-10", "Fashion", "small")
 
 
 class Scores(NamedTuple):

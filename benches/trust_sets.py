@@ -123,6 +123,8 @@ def small_classes(sets: list[Splits], seed: int) -> Splits:
 def read_sets(photos: Path, cifar10: Path, fashion: Path, mnist: Path, folder: Path) -> dict[str, ImageSet]:
     splits = {"photos": read_photos(photos), "CIFAR-10": read_cifar10(cifar10), "Fashion": read_mnist(fashion)}
     splits["small"] = small_classes([splits["photos"], splits["CIFAR-10"], read_mnist(mnist)], seed=2)
+    digits = read_mnist(mnist)
+    splits["MNIST"] = Splits(digits.train.take(range(MAX_TWINS)), test=digits.test)
     sets = {}
     for name, whole in splits.items():
         assert whole.test

@@ -18,6 +18,7 @@ CANDIDATES = 32
 DISCRIMINANT_UP_TO = 256  # classes; its cost for each image grows with their square
 SHRINKAGE = 0.05  # of the mean variance, which is added to the covariance
 SHRINKAGE_IMAGES = 5  # a class of about this many images doubles that variance
+MIN_CLUSTER = 5  # images; fewer say nothing about its separation
 TARGET_SHARE = 0.02  # of each image's weight, so that a class without members still has a mean
 
 
@@ -27,8 +28,8 @@ class Evidence(NamedTuple):
     scores: Tensor
     """[N, K, kinds]: for each candidate, the ridge score and, if there is one, the discriminant's."""
     separation: float
-    """How far apart the images' own clusters lie: the discriminant's mean margin, with each image in the class that
-    it is voted into. No image's label enters. Clusters that merely touch give about 5 to 10."""
+    """How far the least distinct of the images' own clusters lies from the others: the discriminant's mean margin
+    there, with each image in the class that it is voted into. Clusters that merely touch give about 5 to 10."""
 
     def take(self, rows: Tensor) -> "Evidence":
         return Evidence(self.candidates[rows], self.scores[rows], self.separation)
@@ -90,17 +91,26 @@ def gather_evidence(fit: Fit, labels: Tensor, targets: Beliefs, votes: Tensor | 
     candidates = labels.new_empty(count, width)
     found = targets.chances.new_empty(count, width, 2 if by_belief else 1)
     margins = targets.chances.new_zeros(count)
+    clusters = torch.zeros_like(labels)
     for rows, scores in fit.scores():
         kinds = [scores]
         if by_vote and by_belief:
             kinds.append(by_belief.left_out_logits(rows, scores))
-            margins[rows] = margin(by_vote.logits(scores))
+            logits = by_vote.logits(scores)
+            margins[rows] = margin(logits)
+            clusters[rows] = logits.argmax(1)
         chosen = kinds[0].scatter(1, labels[rows, None], torch.inf).topk(width, 1).indices
         candidates[rows] = chosen
         found[rows] = torch.stack([kind.gather(1, chosen) for kind in kinds], 2)
     found -= found.mean(1, keepdim=True)
     found /= found.square().mean((0, 1)).sqrt().clamp_min(1e-6)
-    return Evidence(candidates, found, margins.mean().item())
+    return Evidence(candidates, found, _least_mean(margins, clusters))
+
+
+def _least_mean(margins: Tensor, clusters: Tensor) -> float:
+    sizes = torch.bincount(clusters)
+    means = margins.new_zeros(len(sizes)).index_add_(0, clusters, margins) / sizes.clamp_min(1)
+    return means[sizes >= min(MIN_CLUSTER, int(sizes.max()))].min().item()
 
 
 def margin(logits: Tensor) -> Tensor:

@@ -20,9 +20,9 @@ PRIOR_EVERY = 8  # steps
 SETTLED = 2e-5  # the mean change in a step of the chance that a label is right
 WEIGHT_PRECISION = 0.2  # of the normal prior on a link's weights. That on its biases is 1.
 NEVER = -1e4  # the bias of a class that no image is put in
-TOUCHING = 9
+TOUCHING = 11
 """The `Evidence.separation` up to which clusters may be no more than the model's own cut through one cloud."""
-MARGIN_PER_SEPARATION = 1.6
+MARGIN_PER_SEPARATION = 3
 MAX_LEAST_MARGIN = 8
 """Beyond `TOUCHING`, logits that were calibrated on true labels lead on average by about so much times the root of
 the excess, up to this."""
@@ -82,7 +82,7 @@ class Explainer:
         """There are two cases in which the labels' likelihood misjudges how sure the model may be.
 
         People mislabel hard images most, and towards the runner-up, which looks like the model's own doubt. But where
-        the images form separate clusters, there is little to doubt, so their separation sets a least margin.
+        all classes form separate clusters, there is little to doubt, so their separation sets a least margin.
 
         Where two classes overlap, noise between them looks like the model's own errors, and the likelihood makes the
         model too sure. So it is doubted by its own error rate, as far as the noise goes to one class.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-MAX_RATE = 0.95
+MAX_RATE = 0.98  # of a random label's
 
 
 class Prior(NamedTuple):
@@ -53,7 +53,7 @@ class Counts(NamedTuple):
 
     def chances(self, prior: Prior) -> Tensor:
         """p(the image's label | the candidate) [N, K]. Since no image vouches for itself, priors can be compared."""
-        rates = _rates(self.wrong, self.images, self.overall_rate, prior)
+        rates = _rates(self.wrong, self.images, self.overall_rate, prior, self.classes)
         chances = rates * _destinations(self.with_this_label, self.wrong, self.classes, prior)
         chances[:, 0] = 1 - rates[:, 0]
         return chances
@@ -89,7 +89,8 @@ class Counter:
         counts = self.wrong_labels(posterior)
         wrong = counts.sum(1)
         images = torch.zeros_like(wrong).index_add_(0, self.candidates.flatten(), posterior.flatten())
-        rates = _rates(wrong, images, _overall_rate(_without_labels(posterior)), prior) * self.learnable
+        rates = _rates(wrong, images, _overall_rate(_without_labels(posterior)), prior, self.classes)
+        rates *= self.learnable
         transition = (
             _destinations(counts, wrong[:, None], self.classes, prior).mul_(rates[:, None]).mul_(self.learnable)
         )
@@ -108,8 +109,10 @@ def _overall_rate(wrong: Tensor) -> Tensor:
     return (wrong.sum() + 0.5) / (len(wrong) + 1)
 
 
-def _rates(wrong: Tensor, images: Tensor, overall_rate: Tensor, prior: Prior) -> Tensor:
-    return ((wrong + prior.rate_images * overall_rate) / (images + prior.rate_images)).clamp_max(MAX_RATE)
+def _rates(wrong: Tensor, images: Tensor, overall_rate: Tensor, prior: Prior, classes: int) -> Tensor:
+    """Labels that were worse than a guess could not be told from good labels of swapped classes."""
+    rates = (wrong + prior.rate_images * overall_rate) / (images + prior.rate_images)
+    return rates.clamp_max(MAX_RATE * (1 - 1 / classes))
 
 
 def _destinations(with_label: Tensor, wrong: Tensor, classes: int, prior: Prior) -> Tensor:

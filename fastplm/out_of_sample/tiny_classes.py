@@ -9,6 +9,7 @@ from torch import Tensor
 
 MEMBERS = 512  # of a class, to compare with
 NEIGHBOURS = 3
+LARGE_FROM = 20  # images; a smaller class is itself too little known to claim another's
 TYPICAL_FROM = 0.2
 """An image clearly belongs to a class if it is closer to it than this share of the class's own images are."""
 SURE_FROM = 0.9  # the model's probability of that class
@@ -27,7 +28,7 @@ def chance_of_being_misfiled(
     for host in hosts[sureness >= SURE_FROM].unique().tolist():
         members = torch.where(is_member & (labels == host))[0]
         is_guest = hosts == host
-        if len(members) > NEIGHBOURS:
+        if len(members) >= LARGE_FROM:
             own[is_guest] = _typicality(features, folds, rows[is_guest], members[:: len(members) // MEMBERS + 1])
 
     # A class is a misspelling or a real one as a whole, so its other images have half of the say.
