@@ -30,7 +30,9 @@ def stored_job(problem: Problem, features: torch.Tensor, backbone: str, scratch:
     accelerator = start_accelerator()
     count, width = features.shape
     model, size = BACKBONES[backbone]
-    settings = resolve(Config(image_size=size), describe(model), Workload(count, problem.classes, gpu=False))
+    settings = resolve(
+        Config(image_size=size, freeze=True), describe(model), Workload(count, problem.classes, gpu=False)
+    )
     feed = FeatureFeed(features, torch.tensor(problem.labels, device=features.device), Standardiser(features))
     set_seed(0)
     return Job(

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import json
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from .errors import InputError
 
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, a table, or tar shards.")]
 RunFolder = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+PathColumn = Annotated[str | None, typer.Option(help="The table's column of image paths.")]
 ImageRoot = Annotated[Path | None, typer.Option(help="The folder that the table's paths or ids start from.")]
 Val = Annotated[Path | None, typer.Option(help="Trusted data, to use in place of the noisy held-out split.")]
 Test = Annotated[Path | None, typer.Option(help="Data to report accuracy on.")]
@@ -89,7 +91,7 @@ def predict(
     run: RunFolder,
     data: Annotated[Path, typer.Argument(help="An image, a folder, a table, or tar shards.")],
     out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
-    path_column: Annotated[str | None, typer.Option(help="The table's column of image paths.")] = None,
+    path_column: PathColumn = None,
     image_root: ImageRoot = None,
     top_k: Annotated[int, typer.Option(help="Also give the next likeliest classes, up to this many in all.")] = 1,
 ) -> None:
@@ -106,6 +108,57 @@ def predict(
     else:
         deque(pieces, maxlen=0)
     show(f"Wrote the predictions to {out}")
+
+
+@app.command()
+def review(
+    run: RunFolder,
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="On this machine only; by default any free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+) -> None:
+    """Check a run's labels in the browser. Decisions go to RUN/corrections.csv."""
+    from .review import serve
+    from .runs.run import load
+
+    serve(load(run), port, browser)
+
+
+@app.command()
+def clean(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file, or a new folder for class folders.")],
+    accept: Annotated[float | None, typer.Option(help="Also take suggestions that are at least this sure.")] = None,
+) -> None:
+    """Write the data with a review's decisions. The originals stay as they are."""
+    from .runs.run import load
+
+    counts = load(run).clean(out, accept)
+    show(
+        f"Wrote {out}: " + ", ".join(f"{counts.get(kind, 0):,} {kind}" for kind in ("reviewed", "accepted", "dropped"))
+    )
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help="A .json file for all figures.")] = None,
+    path_column: PathColumn = None,
+    label_column: Annotated[str | None, typer.Option(help="The table's column of labels.")] = None,
+    image_root: ImageRoot = None,
+) -> None:
+    """Score a run's model on labelled data, overall and for each class."""
+    from .runs.outputs import check_scores
+    from .runs.run import load
+    from .runs.summary import describe_scores
+
+    if out:
+        check_scores(out)
+    scores = load(run).evaluate(data, path_column=path_column, label_column=label_column, image_root=image_root)
+    if out and is_first_process():
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(json.dumps(scores, indent=2) + "\n", encoding="utf-8")
+    show("\n".join(describe_scores("Test", scores, max_classes=100)))
 
 
 @app.command()
@@ -149,14 +202,16 @@ def methods() -> None:
 @with_settings()
 def pack(data: Data, val: Val = None, test: Test = None, **settings: Any) -> None:
     """Build the packs that `train` would build with the same options."""
-    config = Config(**given(settings))
+    options = given(settings)
     import torch
 
     from .data.preparation import pack_splits
-    from .sources import read_splits
-    from .training import choose_settings
+    from .runs.decisions import follow_corrections
+    from .training import choose_settings, read_data
 
-    splits = read_splits(data, val, test, config)
+    *parts, options = follow_corrections(data, val, test, options)
+    config = Config(**options)
+    splits, _ = read_data(parts[0], parts[1], parts[2], config)
     chosen, card = choose_settings(config, splits, gpu=torch.cuda.is_available())
     for name, built in pack_splits(splits, chosen, card).items():
         for row, reason in built.skipped.items():
@@ -172,7 +227,7 @@ def clear_cache(cache_dir: Annotated[Path | None, typer.Option(help="By default,
 
 
 def stop(number: int, _: object) -> None:
-    if is_first_process():
+    if is_first_process() and "review" not in sys.argv[1:2]:
         print("Stopped. A run goes on from its last checkpoint if you give the same command again.", file=sys.stderr)
     sys.exit(128 + number)
 

@@ -11,6 +11,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from .audit.outliers import Outliers
 from .config.settings import Settings
 from .data.holding_out import hold_out
 from .data.splits import UNKNOWN, Split
@@ -23,13 +24,26 @@ from .engine.optimizers import Plan, fast_plan, published_plan
 from .engine.scanning import Measure, scan
 from .engine.stage import PerImage, Position, Stage
 from .loaders import Batch, CenterCrop, RandomCrop
+from .loaders.pixels import upload
 from .models.building import create_model
 from .models.heads import LinearHead, Standardiser
 from .models.network import Network, compile_mode
 from .out_of_sample import Estimate
+from .out_of_sample.votes import Votes
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 """An epoch's image indices, [steps, ..., batch]. The processes share out the last axis."""
+
+
+class Findings(NamedTuple):
+    """What the survey saw beside the labels."""
+
+    features: Tensor
+    """[N, D], from the pretrained backbone, or else from a network that has trained briefly."""
+    twins: np.ndarray
+    outliers: Outliers
+    held_indices: np.ndarray
+    """Of `Job.held_images`: those that the classifier has not trained on."""
 
 
 class Outcome(NamedTuple):
@@ -46,6 +60,9 @@ class Outcome(NamedTuple):
     """[N, parts], for the report."""
     estimate: Estimate | None = None
     """The verdict on the labels. A method leaves it to `fastplm.methods.shared.survey`."""
+    findings: Findings | None = None
+    adaptation: dict[str, Any] | None = None
+    """For metrics.json, where adapting the backbone was tried."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,11 @@ class Job:
     """Whether the held-out labels are true ones. If not, they are a share of the training data."""
     groups: np.ndarray | None = None
     """[N]: images that the user put in one group share a number."""
+    first_labels: Tensor | None = None
+    """[N]: where a person has reviewed an image, its label before that; and else -1."""
+    votes: Votes | None = None
+    left_out: np.ndarray | None = None
+    """Images that belong to no class, which no stage trains on."""
     given_transition: Tensor | None = None
     stored_part_labels: Tensor | None = None
     """Stored features cannot be cropped, so their part labels come with them."""
@@ -105,6 +127,8 @@ class Job:
             held_indices=held_indices,
             trusted=val is not None,
             groups=train.groups,
+            first_labels=None if train.first_labels is None else upload(train.first_labels, accelerator.device),
+            votes=None if train.votes is None else Votes(*upload(train.votes, accelerator.device)),
             given_transition=transition,
         )
 
@@ -129,6 +153,16 @@ class Job:
             held_images=held_feed,
             stored_part_labels=part_labels,
         )
+
+    def on_feeds(self, images: Feed, augmented: Feed) -> "Job":
+        """The same job, with other inputs in place of its images."""
+        return replace(self, images=images, augmented=augmented)
+
+    def leaving_out(self, indices: np.ndarray) -> "Job":
+        """The same job, which neither trains nor chooses an epoch on these images."""
+        held_indices = self.held_indices if self.trusted else np.setdiff1d(self.held_indices, indices)
+        train_indices = np.setdiff1d(self.train_indices, indices)
+        return replace(self, train_indices=train_indices, held_indices=held_indices, left_out=indices)
 
     def keeping_together(self, groups: np.ndarray) -> "Job":
         """The same job, with a held-out split that parts none of these groups [N]."""
@@ -157,7 +191,8 @@ class Job:
 
     def all_indices(self) -> np.ndarray:
         """The `subset` for a stage that chooses no epoch, and so may train on the held-out images too."""
-        return np.arange(len(self.images))
+        everything = np.arange(len(self.images))
+        return everything if self.left_out is None else np.delete(everything, self.left_out)
 
     def timed(self, name: str) -> AbstractContextManager[None]:
         return self.journal.timed(name)
@@ -267,7 +302,8 @@ class Job:
         """As `scan`, for several tensors from one pass."""
         settings = self.settings
         batch_size = max(2, settings.batch_size // (self.accelerator.num_processes * settings.accumulate))
-        if settings.freeze and isinstance(feed, ImageFeed):  # --batch-size is then that of the heads
+        is_for_heads = isinstance(feed, FeatureFeed) and feed.features.dim() == 2
+        if settings.freeze and not is_for_heads:  # --batch-size is then that of the heads
             batch_size = min(batch_size, 256 if self.device.type == "cuda" else 32)
         return scan(
             self.accelerator,

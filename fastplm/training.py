@@ -1,6 +1,5 @@
 """A whole run, from the user's data to the run folder."""
 
-import os
 import time
 from contextlib import ExitStack
 from dataclasses import fields
@@ -12,7 +11,6 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
-from .audit.verdicts import Audit
 from .config import Config
 from .config.defaults import Workload, choose_model, resolve
 from .config.model_card import ModelCard
@@ -32,15 +30,18 @@ from .job import Job, Outcome
 from .loaders.backends import check_loader
 from .methods.shared.dispatch import run_method
 from .models.building import check_model, describe
-from .report import write_report
+from .report.catalogue import Catalogue
+from .report.offline import write_report
 from .runs import folder as run_folder
-from .runs.evaluation import evaluate
-from .runs.identity import common_part, describe_run, differences
+from .runs.decisions import follow_corrections
+from .runs.evaluation import Evaluation, evaluate
+from .runs.identity import common_part, describe_origin, describe_run, differences
 from .runs.map_figure import COLUMNS
 from .runs.maps import compute_maps
 from .runs.results import write_results
 from .runs.run import Run
 from .sources import Splits, read_splits
+from .sources.corrections import Decision, adopt_unlabelled, read_corrections
 from .sources.overview import describe_splits
 
 
@@ -48,7 +49,8 @@ def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **op
     """Train a classifier on labels that are partly wrong, and list the wrong ones.
 
     Args:
-        data: A folder, a table, tar shards, a data frame, or a pair (images, labels).
+        data: A folder, a table, tar shards, a data frame, a data set, or a pair (images, labels). A review's
+            corrections.csv stands for the data, settings, `val` and `test` of the run that was reviewed.
         out: The run folder to write. An unfinished run there goes on from its last checkpoint.
         val: Data with trusted labels, to choose epochs on in place of a tenth of `data`.
         test: Data that is only scored.
@@ -62,33 +64,41 @@ def train(data: Any, out: str | Path, *, val: Any = None, test: Any = None, **op
     """
     for name in options:
         check_choice("option", name, [field.name for field in fields(Config)])
+    data, val, test, options = follow_corrections(data, val, test, options)
     config = with_launched_compiler(Config(**options))
     folder = Path(out).expanduser()
     check_loader(config.loader)
     run_folder.check_writable(folder)
     with borrowed_process():
-        _train(data, val, test, config, folder)
+        _train(data, val, test, config, folder, describe_origin(data, val, test, options))
     return Run(folder)
 
 
-def _train(data: Any, val: Any, test: Any, config: Config, folder: Path) -> None:
-    start = time.perf_counter()
-    splits = read_splits(data, val, test, config)
+def read_data(data: Any, val: Any, test: Any, config: Config) -> tuple[Splits, dict[str, Decision]]:
+    decisions = read_corrections(Path(config.corrections).expanduser()).decisions if config.corrections else {}
+    splits = adopt_unlabelled(read_splits(data, val, test, config), decisions)
     say(describe_splits(splits))
+    if decisions:
+        say(f"Applying {len(decisions):,} decisions from {config.corrections}.")
     check_size(splits.train.labels, config)
+    return splits, decisions
+
+
+def _train(data: Any, val: Any, test: Any, config: Config, folder: Path, origin: dict[str, Any]) -> None:
+    start = time.perf_counter()
+    splits, decisions = read_data(data, val, test, config)
     accelerator = start_accelerator(config.precision, config.accumulate, config.log_with, folder)
     settings, card = choose_settings(config, splits, gpu=accelerator.device.type == "cuda")
     if config.model is not None:
         with accelerator.local_main_process_first():  # one download per machine
             check_model(settings.model, settings.image_size, settings.pretrained)
-    prepared = prepare(splits, settings, card, accelerator.device)
+    prepared = prepare(splits, settings, card, accelerator.device, decisions)
     del splits  # millions of names take gigabytes
     if len(set(on_every_process(accelerator, prepared.digest))) > 1:
         raise InputError(
             "The processes found different data. Give every machine the same files, and the same --storage."
         )
 
-    origin = str(Path(data).expanduser().absolute()) if isinstance(data, str | os.PathLike) else None
     record = describe_run(settings, precision_name(accelerator), origin, prepared)
     with ExitStack() as lock:
 
@@ -120,22 +130,21 @@ def _run(
     accelerator.init_trackers("logs")
     try:
         outcome = run_method(job)
-        audit, metrics = evaluate(job, outcome, data)
-        on_main(accelerator, lambda: _write(folder, record, job, outcome, data, audit, metrics))
+        found = evaluate(job, outcome, data)
+        on_main(accelerator, lambda: _write(folder, record, job, outcome, data, found))
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
 
 
-def _write(
-    folder: Path, record: dict[str, Any], job: Job, outcome: Outcome, data: Data, audit: Audit, metrics: dict[str, Any]
-) -> None:
+def _write(folder: Path, record: dict[str, Any], job: Job, outcome: Outcome, data: Data, found: Evaluation) -> None:
     try:
         with job.timed("writing"):
-            maps = compute_maps(job, outcome, audit.most_suspect(COLUMNS))
-            write_results(folder, job.settings, outcome.network, data, audit, maps)
-            write_report(folder / run_folder.REPORT, record, metrics, data, audit, outcome.part_labels, maps)
-        run_folder.finish(folder, metrics)
+            maps = compute_maps(job, outcome, found.audit.most_suspect(COLUMNS))
+            labels, images = write_results(folder, record["data"], job.settings, outcome.network, data, found, maps)
+            catalogue = Catalogue(data.classes, labels, found.issues, images)
+            write_report(folder, record, catalogue, data, found, outcome.part_labels, maps)
+        run_folder.finish(folder, found.metrics)
     except (OSError, SafetensorError) as error:
         raise InputError(
             f"Cannot write the results in {folder}: {getattr(error, 'strerror', None) or error}. "
@@ -144,7 +153,9 @@ def _write(
 
 
 def _announce(record: dict[str, Any], accelerator: Accelerator) -> None:
-    if record["freeze"]:
+    if record["adapt"]:
+        use = "frozen at first"
+    elif record["freeze"]:
         use = "frozen"
     elif record["pretrained"]:
         use = "fine-tuned"

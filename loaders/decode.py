@@ -91,6 +91,17 @@ def load_upright(
         return picture, drafted[1] if drafted else None
 
 
+def aspect_ratio(source: str | TarMember | ParquetCell) -> float:
+    """Width over height when upright, from the file's header; 1 if that cannot be read."""
+    try:
+        with _open(source if isinstance(source, str) else source.read()) as image:
+            turn = _turn_to_upright(image) if image.format != "PNG" else None  # a PNG would be decoded for its EXIF
+            is_sideways = turn in [UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
+            return image.height / image.width if is_sideways else image.width / image.height
+    except (OSError, Image.DecompressionBombError):
+        return 1
+
+
 def load_deep(source: ImageSource) -> Deep | None:
     """None for a picture of 8 bits, which is then not decoded."""
     with _opened(source) as (_, deep):

@@ -4,7 +4,9 @@ X-rays and microscopes store 10 to 14 bits in 16, so the format's own range woul
 each picture would make a dim one as bright as any other.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ Range = tuple[float, float]
 Ranges = Mapping[str, Sequence[float]]
 """The values that become 0 and 255, for `integer` and for `float` pictures."""
 
+RANGES_FILE = "pixel_ranges.json"
 BITS_PER_SAMPLE = 258  # TIFF's tags
 NO_DATA = 42113
 USUAL_NO_DATA = (-9999, -32768, -99999)
@@ -117,3 +120,12 @@ def to_eight_bits(deep: Deep, ranges: Ranges | None) -> Image.Image:
     if deep.alpha is not None:
         image.putalpha(Image.fromarray(deep.alpha))
     return image
+
+
+def save_ranges(folder: Path, ranges: Ranges) -> None:
+    (folder / RANGES_FILE).write_text(json.dumps(ranges), encoding="utf-8")
+
+
+def read_ranges(folder: Path) -> Ranges | None:
+    """From a model's folder. One of release 0.2 or before has none."""
+    return json.loads((folder / RANGES_FILE).read_bytes()) if (folder / RANGES_FILE).exists() else None

@@ -1,5 +1,6 @@
 """A pack: decoded images of one size, memory-mapped from a folder. Row `i` is source `i`, usable or not."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -53,6 +54,13 @@ class Pack:
     @property
     def size_on_disk(self) -> int:
         return (self.folder / (RAW if self.storage == "raw" else JPEG)).stat().st_size
+
+    def without(self, reasons: dict[int, str]) -> "Pack":
+        """The same files, with these rows skipped too."""
+        other = copy.copy(self)
+        other.skipped = self.skipped | reasons
+        other.usable = np.delete(np.arange(self.count), list(other.skipped))
+        return other
 
     def _files(self, indices: np.ndarray) -> list[memoryview]:
         starts = self._offsets[indices].tolist()

@@ -18,6 +18,8 @@ LEAF = 2048  # images that are all compared with each other
 TREES = 2  # each cuts the images into leaves anew, since a cut may part two twins
 NEIGHBOURS = 24
 CLOSE = 0.35  # of the distance to the last of those neighbours
+NEXT_FEW = 6
+STANDS_OUT = 0.6
 SAME = 1e-4  # 1 - cosine; copies differ by rounding at most
 MIN_GROUPS = 5
 """Groups grow only so far that a class of the average size is left this many, or a tight class would be one group."""
@@ -45,6 +47,20 @@ def find_twins(features: Tensor, classes: int, only_clear: bool = False) -> np.n
     closest_first = others[np.argsort(distances[others], kind="stable")]
     largest = np.clip(copies.max() // (MIN_GROUPS * classes), 2, NEIGHBOURS)
     return _join_up_to(largest, copies.max() + 1, copies[first[closest_first]], copies[second[closest_first]])[copies]
+
+
+def nearest_pairs(features: Tensor) -> np.ndarray:
+    """[P, 2], the lower number first: the images whose nearest neighbour is much nearer than the next few."""
+    mean = features.mean(0)
+    generator = torch.Generator().manual_seed(0)
+    pairs = [np.zeros((0, 2), np.int64)]
+    for _ in range(TREES if len(features) > LEAF else 1):
+        for rows in _leaves(features, torch.arange(len(features), device=features.device), generator):
+            directions = F.normalize(features[rows] - mean)
+            nearest = (directions @ directions.T).fill_diagonal_(-1).topk(min(NEXT_FEW, len(rows)), 1)
+            stands_out = 1 - nearest.values[:, 0] < STANDS_OUT * (1 - nearest.values[:, -1])
+            pairs.append(torch.stack([rows, rows[nearest.indices[:, 0]]], 1)[stands_out].cpu().numpy())
+    return np.unique(np.sort(np.concatenate(pairs), 1), axis=0)
 
 
 def merge_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:

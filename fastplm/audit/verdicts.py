@@ -1,7 +1,7 @@
 """What is said of each given label."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -56,12 +56,21 @@ class Audit:
     p_label: np.ndarray
     judged: np.ndarray
     suspect: np.ndarray
+    p_predicted: np.ndarray
     transition: np.ndarray
+    reviewed: np.ndarray
 
     @classmethod
-    def of(cls, verdict: Verdict, labels: Tensor, transition: Tensor) -> Self:
-        columns = (verdict.predicted, verdict.p_label, verdict.judged, verdict.predicted != labels, transition)
-        return cls(*(values.detach().cpu().numpy() for values in columns))
+    def of(cls, estimate: Any, labels: Tensor, transition: Tensor, first_labels: np.ndarray | None) -> Self:
+        """`estimate` is a `fastplm.out_of_sample.Estimate`."""
+        verdict = estimate.verdict
+        targets = estimate.targets
+        believed = (targets.chances * (targets.likeliest == verdict.predicted[:, None])).sum(1)
+        p_predicted = torch.where(targets.best() == verdict.predicted, believed, 1 - verdict.p_label)
+        suspect = verdict.predicted != labels
+        columns = (verdict.predicted, verdict.p_label, verdict.judged, suspect, p_predicted, transition)
+        reviewed = np.zeros(len(labels), bool) if first_labels is None else first_labels >= 0
+        return cls(*(values.detach().cpu().numpy() for values in columns), reviewed=reviewed)  # type: ignore[misc]
 
     @property
     def ranking(self) -> np.ndarray:
@@ -81,7 +90,7 @@ class Audit:
             "predicted": names.take(self.predicted),
             "p_label": self.p_label,
             "suspect": self.suspect.astype(np.int8),
-            "status": pa.array(["not judged", "judged"]).take(self.judged.astype(np.int8)),
+            "status": pa.array(["not judged", "judged", "reviewed"]).take(self.judged.astype(np.int8) + self.reviewed),
         }
         return pa.table(columns).take(self.ranking)
 

@@ -63,6 +63,7 @@ def _choose_network(chosen: dict[str, Any], config: Config, card: ModelCard, wor
     pretrained = chosen.setdefault("pretrained", card.has_pretrained_weights)
     fine_tuning_pays = work.gpu and work.images >= FINE_TUNE_FROM
     freeze = chosen.setdefault("freeze", pretrained and config.can_store_features and not fine_tuning_pays)
+    chosen["adapt"] = freeze and config.freeze is None and config.takes_shortcut and METHODS[config.method].adapts
     if freeze and not pretrained:
         raise InputError(f"--freeze needs pretrained weights, and {card.name} has none.")
 
@@ -75,7 +76,10 @@ def _choose_input(chosen: dict[str, Any], config: Config, card: ModelCard, work:
     if config.part_size is not None and config.part_size > size:
         raise InputError(f"--part-size {config.part_size} is larger than the model's input of {size} pixels.")
 
-    if chosen["freeze"] and config.can_store_features:  # nothing is augmented
+    if chosen["adapt"]:
+        crop_ratio = 1.0
+        pad = size // 16
+    elif chosen["freeze"] and config.can_store_features:  # nothing is augmented
         crop_ratio = 1.0
         pad = 0
         chosen["flip"] = False

@@ -40,6 +40,11 @@ class Method(NamedTuple):
     shortcut: str | None = None
     """The function that takes the place of `function` under the fast schedule."""
 
+    @property
+    def adapts(self) -> bool:
+        """Whether its shortcut goes in rounds, for which it needs a model of the noise."""
+        return self.shortcut is not None and Trait.TRANSITION in self.traits
+
 
 BATCH = Trait.WHOLE_BATCH
 PIXELS = Trait.PIXELS
@@ -79,6 +84,7 @@ METHODS = {
     "selfie": Method(".selfie:train", "Repairs labels that are predicted steadily", "Song et al., ICML 2019", BATCH | RATE),
     "plc": Method(".plc:train", "Corrects labels under a rising threshold", "Zhang et al., ICLR 2021"),
     "nested": Method(".nested:train", "Dropout that orders the features", "Chen et al., CVPR Workshops 2021", BATCH | RATE, variants=("co-teaching",)),
+    "ncr": Method(".ncr:train", "Predictions must be like their neighbours'", "Iscen et al., CVPR 2022", BATCH),
     "dropout": Method(".dropout:train", "Cross-entropy with dropout", "Srivastava et al., JMLR 2014"),
     "plm-dividemix": Method(".plm_dividemix:train", "DivideMix, plus the joint loss", PLM, JOINT | BATCH | RATE),
     "plm-ctrr": Method(".plm_ctrr:train", "CTRR, with the joint loss", PLM, JOINT | BATCH | PIXELS | RATE),

@@ -10,6 +10,8 @@ class Settings(Config):
     model: str = ""
     pretrained: bool = False
     freeze: bool = False
+    adapt: bool = False
+    """Whether a backbone that is frozen at first is then adapted, where that pays."""
     image_size: int = 224
     epochs: int = 1
     batch_size: int = 2

@@ -51,7 +51,7 @@ def refuse_unused(given: Config, settings: Settings) -> None:
         value = getattr(given, name)
         if value is not None and value != DEFAULTS[name]:
             raise InputError(message)
-    if given.pad and settings.on_features:
+    if given.pad and settings.on_features and not settings.adapt:
         raise InputError("--pad would have no effect: a frozen backbone sees each image once, whole. Add --no-freeze.")
     if given.u_form == "full" and settings.takes_shortcut:
         raise InputError(

@@ -1,11 +1,12 @@
 """A run's data, ready to train on."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..loaders import Loader
+from ..sources.corrections import Decision
 
 UNKNOWN = -1
 """The label of a validation or test image whose class has no training images."""
@@ -19,6 +20,12 @@ class Split:
     loader: Loader
     groups: np.ndarray | None = None
     """From --group-column: images that belong together share a number."""
+    first_labels: np.ndarray | None = None
+    """Where a person has reviewed an image, its label before that; and else -1."""
+    votes: np.ndarray | None = None
+    """[3, V]: the image, label and annotator of each vote, where images have several labels."""
+    sources: Any = ()
+    """For each row of the pack, what it was made from."""
 
     def read(self, indices: np.ndarray | slice) -> np.ndarray:
         """The stored pixels of these usable images."""
@@ -38,6 +45,7 @@ class Data:
     train: Split
     val: Split | None
     test: Split | None
+    unlabelled: Split | None
     skipped: list[tuple[str, str]]
     """The path and reason of each entry that is not used."""
     fingerprint: str
@@ -46,3 +54,9 @@ class Data:
     """Of the images themselves, their names and the labels."""
     given_transition: np.ndarray | None
     planted: Planted | None
+    decisions: dict[str, Decision]
+    annotators: list[str]
+
+    def beside_training(self) -> dict[str, Split]:
+        splits = {"val": self.val, "test": self.test, "unlabelled": self.unlabelled}
+        return {name: split for name, split in splits.items() if split is not None}

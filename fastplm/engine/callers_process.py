@@ -30,7 +30,8 @@ def borrowed_process() -> Iterator[None]:
             torch.random.fork_rng(gpus, device_type="cuda"),
             torch.inference_mode(False),
             torch.enable_grad(),
-            torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
+            # Autocast forgets its copies of the weights only as its outermost block ends, so it must keep none.
+            torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False, cache_enabled=False),
         ):
             yield
     finally:

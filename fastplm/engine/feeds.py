@@ -1,7 +1,7 @@
 """Batches for a stage: from images, or from features that were computed once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from ..loaders import Batch, Loader
 from ..loaders.base import spans
 from ..loaders.geometry import View
 from ..loaders.pixels import upload
-from ..models.heads import Standardiser
 
 
 class Feed(ABC):
@@ -42,16 +41,29 @@ class ImageFeed(Feed):
 
 
 class FeatureFeed(Feed):
-    """A batch's `images` are standardised features [B, D]."""
+    """A batch's `images` are stored features [B, ...], after `prepare`."""
 
-    def __init__(self, features: Tensor, labels: Tensor, standardise: Standardiser) -> None:
+    def __init__(self, features: Tensor, labels: Tensor, prepare: Callable[[Tensor], Tensor]) -> None:
         self.features = features
         self.labels = labels
-        self.standardise = standardise
+        self.prepare = prepare
 
     def batches(self, order: np.ndarray, batch_size: int, seed: Sequence[int] = (0,), skip: int = 0) -> Iterator[Batch]:
         all_indices = upload(order, self.labels.device)
         for span in spans(len(order), batch_size)[skip:]:
             indices = all_indices[span]
             features = torch.index_select(self.features, 0, indices)
-            yield Batch(self.standardise(features), self.labels[indices], indices)
+            yield Batch(self.prepare(features), self.labels[indices], indices)
+
+
+class MappedFeed(Feed):
+    """Another feed's images, after a fixed function."""
+
+    def __init__(self, feed: Feed, function: Callable[[Tensor], Tensor]) -> None:
+        self.feed = feed
+        self.function = function
+        self.labels = feed.labels
+
+    def batches(self, order: np.ndarray, batch_size: int, seed: Sequence[int] = (0,), skip: int = 0) -> Iterator[Batch]:
+        for batch in self.feed.batches(order, batch_size, seed, skip):
+            yield batch._replace(images=self.function(batch.images))

@@ -1,7 +1,7 @@
 """Each schedule's optimizer and learning-rate curve."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -50,12 +50,22 @@ def start_momenta(optimizer: torch.optim.Optimizer) -> None:
                 optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
-def fast_plan(weights: Iterable[nn.Parameter], lr: float, weight_decay: float, epochs: int, batch_size: int) -> Plan:
+def fast_plan(
+    weights: Iterable[nn.Parameter],
+    lr: float,
+    weight_decay: float,
+    epochs: int,
+    batch_size: int,
+    rate_factors: Mapping[nn.Parameter, float] | None = None,
+) -> Plan:
     """AdamW, with a rate that rises for a tenth of the stage and then falls to zero."""
-    parameters = [parameter for parameter in weights if parameter.requires_grad]
+    by_settings: dict[tuple[float, bool], list[nn.Parameter]] = {(1, True): [], (1, False): []}
+    for weight in weights:
+        if weight.requires_grad:
+            by_settings.setdefault(((rate_factors or {}).get(weight, 1), weight.dim() > 1), []).append(weight)
     groups = [
-        {"params": [parameter for parameter in parameters if parameter.dim() > 1], "weight_decay": weight_decay},
-        {"params": [parameter for parameter in parameters if parameter.dim() <= 1], "weight_decay": 0.0},
+        {"params": group, "lr": factor * lr, "weight_decay": weight_decay if decays else 0.0}
+        for (factor, decays), group in by_settings.items()
     ]
     optimizer = torch.optim.AdamW(groups, lr, fused=True)
 

@@ -1,7 +1,7 @@
 """Plain cross-entropy: the baseline that takes every label at its word."""
 
 from ..job import Job, Outcome
-from .shared.fast_schedule import fit_head
+from .shared.fast_schedule import NONE_HELD, fit_head
 from .shared.survey import survey, train_beside_survey
 from .stages import cross_entropy, train_plainly
 
@@ -15,5 +15,5 @@ def shortcut(job: Job) -> Outcome:
     if not job.settings.freeze:
         return train_beside_survey(job, train)
     found = survey(job, with_parts=False)
-    fit_head(job, found.network, found.features, cross_entropy)
-    return Outcome(found.network, estimate=found.estimate)
+    fit_head(found.prepare(job), found.network, found.features, cross_entropy)
+    return Outcome(found.network, estimate=found.estimate, findings=found.findings(NONE_HELD))

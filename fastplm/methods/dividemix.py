@@ -1,6 +1,7 @@
 """DivideMix (Li et al., ICLR 2020): each of two networks tells the other which labels to ignore, and both learn
 semi-supervised, on mixed images."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -49,6 +50,21 @@ def clean_chances(losses: Tensor) -> Tensor:
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # ten rounds need not converge
         mixture = GaussianMixture(2, max_iter=10, tol=0.01, reg_covar=5e-4, random_state=0).fit(scaled)
     return losses.new_tensor(mixture.predict_proba(scaled)[:, mixture.means_.argmin()])
+
+
+def sparing_classes(clean: Tensor, losses: Tensor, labels: Tensor) -> Tensor:
+    """A small class has high losses even with right labels. If most of it fell, it would never come back.
+
+    So a class that keeps under half of the usual share keeps its smallest losses up to that share.
+    """
+    usual = (clean > 0.5).float().mean()
+    sizes = torch.bincount(labels)
+    kept = clean.new_zeros(len(sizes)).index_add_(0, labels, (clean > 0.5).float()) / sizes.clamp_min(1)
+    spared = clean.clone()
+    for label in torch.where((kept < usual / 2) & (sizes > 0))[0].tolist():
+        members = torch.where(labels == label)[0]
+        spared[members[losses[members].argsort()[: math.ceil(usual * len(members))]]] = 1
+    return spared
 
 
 def sharpen(probs: Tensor) -> Tensor:
@@ -109,7 +125,9 @@ class DivideMix(nn.Module):
             indices=job.train_indices,
             measure=lambda outputs, batch: tuple(cross_entropy(logits, batch) for logits in outputs),
         )
-        self.clean[:, job.train_indices] = torch.stack([clean_chances(second_losses), clean_chances(first_losses)])
+        labels = job.labels[job.train_indices]
+        for turn, losses in enumerate((second_losses, first_losses)):
+            self.clean[turn, job.train_indices] = sparing_classes(clean_chances(losses), losses, labels)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One pass over the first network's labelled images, and then one over the second's."""

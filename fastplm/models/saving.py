@@ -1,6 +1,5 @@
 """A run's model on disk, in timm's own format."""
 
-import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +11,8 @@ import torch
 from timm.models import save_for_hf
 
 from ..errors import InputError, first_line
-from ..loaders.depth import Ranges
 from .building import read_model_folder
 from .single_head import as_timm_model
-
-RANGES = "pixel_ranges.json"
 
 
 def save_model(model: Any, folder: Path, classes: Sequence[str], image_size: int, stored_side: int) -> None:
@@ -30,15 +26,6 @@ def save_model(model: Any, folder: Path, classes: Sequence[str], image_size: int
     model = as_timm_model(model).to("cpu", memory_format=torch.contiguous_format)
     save_for_hf(model, str(folder), {"label_names": list(classes)}, safe_serialization=True, data_config=preprocessing)
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # safetensors makes it private
-
-
-def save_ranges(folder: Path, ranges: Ranges) -> None:
-    (folder / RANGES).write_text(json.dumps(ranges), encoding="utf-8")
-
-
-def read_ranges(folder: Path) -> Ranges | None:
-    """How the training images of more than 8 bits were scaled. A model of release 0.2 or before has none."""
-    return json.loads((folder / RANGES).read_bytes()) if (folder / RANGES).exists() else None
 
 
 def open_model(folder: Path) -> Any:

@@ -11,8 +11,9 @@ from ..audit.verdicts import NOT_JUDGED, Verdict, confusable_pairs
 from .beliefs import Beliefs
 from .folds import deal_folds, fold_count, learnable_classes
 from .ridge import Ridge, kernel_features
-from .rounds import Rounds, Story, keeping_labels
+from .rounds import Rounds, Story, best_labels, keeping_labels
 from .tiny_classes import chance_of_being_misfiled
+from .votes import Votes, weigh_votes
 
 KERNEL_UP_TO = 200_000
 """Images. More would take gigabytes, and the kernel gains least where images are many."""
@@ -32,6 +33,8 @@ class Estimate(NamedTuple):
     verdict: Verdict
     folds: Tensor
     """[N]"""
+    log_likelihoods: Tensor
+    """Of a fixed sample of the labels, each under a fit that has not seen it. Better features raise them."""
 
 
 def estimate_noise(
@@ -43,6 +46,8 @@ def estimate_noise(
     *,
     groups: np.ndarray | None = None,
     twins: np.ndarray | None = None,
+    known: Tensor | None = None,
+    votes: Votes | None = None,
 ) -> Estimate:
     """Judge every label from features that were not trained on it.
 
@@ -54,11 +59,16 @@ def estimate_noise(
         linear: Do without the kernel, for features that were trained to separate these very classes.
         groups: [N] whole numbers. Images that share one, such as one patient's, do not vouch for each other.
         twins: The same, for copies and variants of one picture. By default they are found from the features.
+        known: [N], the true class where a person has checked the label, and else -1. `labels` stay as first given,
+            since a label that proved wrong tells of the others.
+        votes: All labels, where images have several. `labels` then holds each image's commonest.
 
     Returns:
         An estimate with `transition` [C, C], and a `verdict` with `predicted`, `p_label` and `judged`, each [N].
     """
-    host_labels = labels.cpu().numpy()
+    if known is None:
+        known = torch.full_like(labels, -1)
+    host_labels = best_labels(labels, known).cpu().numpy()
     if twins is None:
         twins = find_twins(features, classes, only_clear=groups is not None)
     host_folds = deal_folds(host_labels, merge_groups(twins, groups), fold_count(classes))
@@ -66,12 +76,16 @@ def estimate_noise(
     learnable = torch.tensor(learnable_classes(host_labels, twins, host_folds, classes), device=labels.device)
 
     if learnable.sum() < 2:
-        story = _without_evidence(labels, learnable, transition)
+        story = _without_evidence(best_labels(labels, known), learnable, transition)
     else:
         mapped = features if linear or len(labels) > KERNEL_UP_TO else kernel_features(features)
-        first_fit = Ridge(mapped, folds).fit(Beliefs.certain(labels, classes))
-        story = Rounds(first_fit, labels, folds, learnable, transition).weigh_stories()
-    return _conclude(story, features, labels, folds, learnable)
+        first_fit = Ridge(mapped, folds).fit(Beliefs.certain(best_labels(labels, known), classes))
+        story = Rounds(first_fit, labels, folds, learnable, transition, known).weigh_stories()
+        if votes is not None:
+            is_open = (learnable[labels] & (known < 0))[:, None]
+            chances = torch.where(is_open, weigh_votes(story.probs, votes).chances, story.posterior.chances)
+            story = story._replace(posterior=story.posterior._replace(chances=chances))
+    return _conclude(story, features, labels, folds, learnable, known)
 
 
 def _without_evidence(labels: Tensor, learnable: Tensor, transition: Tensor | None) -> Story:
@@ -80,18 +94,19 @@ def _without_evidence(labels: Tensor, learnable: Tensor, transition: Tensor | No
     votes = torch.where(learnable.any(), learnable.int().argmax(), labels)
     if transition is None:
         transition = torch.eye(classes, device=labels.device)
-    return Story(Beliefs.certain(votes, classes), Beliefs.certain(labels, classes), transition)
+    return Story(Beliefs.certain(votes, classes), Beliefs.certain(labels, classes), transition, transition.new_zeros(0))
 
 
-def _conclude(story: Story, features: Tensor, labels: Tensor, folds: Tensor, learnable: Tensor) -> Estimate:
+def _conclude(
+    story: Story, features: Tensor, labels: Tensor, folds: Tensor, learnable: Tensor, known: Tensor
+) -> Estimate:
     """Only a class that was learned is suggested, and only its labels are upheld."""
     votes = story.probs.best()
     learned = learnable & _is_recognised(story, labels)
     confusable = confusable_pairs(story.posterior.best(), votes, learnable)
     if learned.sum() < 2:  # a model that knows one class would call every other label wrong
         confusable = confusable_pairs(labels, votes, learnable)
-        everywhere = torch.ones_like(labels, dtype=torch.bool)
-        story = story._replace(posterior=keeping_labels(story.posterior, everywhere))
+        story = story._replace(posterior=keeping_labels(story.posterior, known < 0))
 
     believed = story.posterior.best()
     predicted = torch.where(learned[believed], believed, labels)
@@ -108,8 +123,10 @@ def _conclude(story: Story, features: Tensor, labels: Tensor, folds: Tensor, lea
     predicted[suspects] = votes[suspects]
     p_label[suspects] = 1 - misfiled[misfiled > 0]
 
-    verdict = Verdict(predicted, p_label, judged, confusable)
-    return Estimate(story.probs, story.posterior, _soften(story, learned[labels]), story.transition, verdict, folds)
+    is_known = known >= 0
+    verdict = Verdict(best_labels(predicted, known), torch.where(is_known, 1, p_label), judged | is_known, confusable)
+    soft_targets = _soften(story, learned[labels] & ~is_known)
+    return Estimate(story.probs, story.posterior, soft_targets, story.transition, verdict, folds, story.log_likelihoods)
 
 
 def _is_recognised(story: Story, labels: Tensor) -> Tensor:

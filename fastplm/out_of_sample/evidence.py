@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..transition import true_class_posterior
 from .beliefs import Beliefs
 from .ridge import Fit
 
@@ -30,9 +31,16 @@ class Evidence(NamedTuple):
     separation: float
     """How far the least distinct of the images' own clusters lies from the others: the discriminant's mean margin
     there, with each image in the class that it is voted into. Clusters that merely touch give about 5 to 10."""
+    known: Tensor
+    """[N]: the true class where a person has checked it, and else -1."""
 
     def take(self, rows: Tensor) -> "Evidence":
-        return Evidence(self.candidates[rows], self.scores[rows], self.separation)
+        return Evidence(self.candidates[rows], self.scores[rows], self.separation, self.known[rows])
+
+    def posterior(self, probs: Tensor, chances: Tensor) -> Tensor:
+        """Bayes' rule, for p(candidate | image) and p(label | candidate) [N, K]. What is known stays so."""
+        known = self.known[:, None]
+        return torch.where(known >= 0, (self.candidates == known).float(), true_class_posterior(probs, chances))
 
 
 class Discriminant:
@@ -78,7 +86,7 @@ class Discriminant:
         return self.log_shares - stretch.square() * self._squared_distances(scores) / 2
 
 
-def gather_evidence(fit: Fit, labels: Tensor, targets: Beliefs, votes: Tensor | None) -> Evidence:
+def gather_evidence(fit: Fit, labels: Tensor, targets: Beliefs, votes: Tensor | None, known: Tensor) -> Evidence:
     """`targets` were fitted, and `votes` [N] are the classes that the images alone suggested in the round before."""
     count = len(labels)
     width = min(targets.classes, CANDIDATES)
@@ -99,12 +107,13 @@ def gather_evidence(fit: Fit, labels: Tensor, targets: Beliefs, votes: Tensor | 
             logits = by_vote.logits(scores)
             margins[rows] = margin(logits)
             clusters[rows] = logits.argmax(1)
-        chosen = kinds[0].scatter(1, labels[rows, None], torch.inf).topk(width, 1).indices
+        ranking = scores.scatter(1, torch.where(known[rows] >= 0, known[rows], labels[rows])[:, None], 1e9)
+        chosen = ranking.scatter_(1, labels[rows, None], torch.inf).topk(width, 1).indices
         candidates[rows] = chosen
         found[rows] = torch.stack([kind.gather(1, chosen) for kind in kinds], 2)
     found -= found.mean(1, keepdim=True)
     found /= found.square().mean((0, 1)).sqrt().clamp_min(1e-6)
-    return Evidence(candidates, found, _least_mean(margins, clusters))
+    return Evidence(candidates, found, _least_mean(margins, clusters), known)
 
 
 def _least_mean(margins: Tensor, clusters: Tensor) -> float:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..transition import true_class_posterior
 from .evidence import Evidence, margin
 from .noise import DESTINATION_IMAGES, EVEN, RATE_IMAGES, Counter, Counts, Prior
 
@@ -70,7 +69,9 @@ class Explainer:
     def explain(self, link: Link, prior: Prior, chances: Tensor) -> Explanation:
         """The likeliest link and T, from a start at this link and these p(label | candidate) [N, K]."""
         probs = link.logits(self.evidence).softmax(1)
-        found = Explanation(link, prior, probs, true_class_posterior(probs, chances), _log_likelihoods(probs, chances))
+        found = Explanation(
+            link, prior, probs, self.evidence.posterior(probs, chances), _log_likelihoods(probs, chances)
+        )
         for step in range(STEPS):
             before = found.posterior[:, 0]
             found = self._recount(replace(found, link=self._improve_link(found)), step % PRIOR_EVERY == 3)
@@ -115,7 +116,7 @@ class Explainer:
                 prior = _likeliest_prior(probs, counts, prior)
             chances = counts.chances(prior)
         return Explanation(
-            found.link, prior, probs, true_class_posterior(probs, chances), _log_likelihoods(probs, chances)
+            found.link, prior, probs, self.evidence.posterior(probs, chances), _log_likelihoods(probs, chances)
         )
 
     def _improve_link(self, found: Explanation) -> Link:

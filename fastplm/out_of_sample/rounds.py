@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..transition import true_class_posterior
 from .beliefs import Beliefs
 from .evidence import Evidence, gather_evidence
 from .likelihood import Explainer, Explanation, first_link
@@ -36,12 +35,15 @@ class Story(NamedTuple):
     posterior: Beliefs
     """p(true class | image, its label)."""
     transition: Tensor
+    log_likelihoods: Tensor
+    """Of the labels of a fixed sample of the images."""
 
     def mixed_with(self, other: "Story", share: float) -> "Story":
         return Story(
             self.probs.mixed_with(other.probs, share),
             self.posterior.mixed_with(other.posterior, share),
             self.transition.lerp(other.transition, share),
+            self.log_likelihoods.lerp(other.log_likelihoods, share),
         )
 
 
@@ -52,6 +54,7 @@ class Rounds:
     folds: Tensor
     learnable: Tensor
     given_transition: Tensor | None
+    known: Tensor
 
     def weigh_stories(self) -> Story:
         """One story has evenly spread noise, and the other any T. The result is their mixture."""
@@ -67,7 +70,7 @@ class Rounds:
         classes = len(self.learnable)
         sample = self._sample()
         fit = self.first_fit
-        targets = Beliefs.certain(self.labels, classes)
+        targets = Beliefs.certain(best_labels(self.labels, self.known), classes)
         transition = self.given_transition
         if transition is None:
             transition = _first_transition(classes, self.labels.device)
@@ -76,7 +79,7 @@ class Rounds:
         for number in range(ROUNDS):
             if number > 0:
                 fit = fit.ridge.fit(targets, fit.power)
-            evidence = gather_evidence(fit, self.labels, targets, votes)
+            evidence = gather_evidence(fit, self.labels, targets, votes, self.known)
             sampled = evidence.take(sample)
             counter = Counter(sampled.candidates, self.folds[sample], self.learnable)
             chances = _chances(transition, sampled)
@@ -89,16 +92,21 @@ class Rounds:
                 transition = counter.transition(believed.posterior, prior)
 
             probs = Beliefs(believed.link.logits(evidence).softmax(1), evidence.candidates, classes)
-            posterior = true_class_posterior(probs.chances, _chances(transition, evidence))
+            posterior = evidence.posterior(probs.chances, _chances(transition, evidence))
             posterior[sample] = believed.posterior  # with a T that was counted without their own fold
-            targets = keeping_labels(Beliefs(posterior, evidence.candidates, classes), ~self.learnable[self.labels])
+            cannot_be_judged = ~self.learnable[self.labels] & (self.known < 0)
+            targets = keeping_labels(Beliefs(posterior, evidence.candidates, classes), cannot_be_judged)
             votes = probs.best()
-        return Story(probs, targets, transition), likeliest
+        return Story(probs, targets, transition, likeliest.log_likelihoods), likeliest
 
     def _sample(self) -> Tensor:
         rows = torch.where(self.learnable[self.labels])[0]
         size = max(SAMPLE_IMAGES, SAMPLE_PER_CLASS * len(self.learnable), int(SAMPLE_SHARE * len(rows)))
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:size]]
+
+
+def best_labels(labels: Tensor, known: Tensor) -> Tensor:
+    return torch.where(known >= 0, known, labels)
 
 
 def _belief_in_uneven(uneven: Explanation, even: Explanation) -> float:

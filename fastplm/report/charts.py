@@ -43,3 +43,12 @@ def curves(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
                 title = f"{stage.replace('_', ' ')}: {title}"
                 lines.append({"title": title, "points": path, "first": points[0], "last": points[-1]})
     return lines
+
+
+def confusion(scores: dict[str, Any], max_classes: int) -> dict[str, Any] | None:
+    """As `heat_map`, of the classes with the most errors."""
+    if scores["confusion"] is None:
+        return None
+    counts = np.array(scores["confusion"])
+    shown = sorted(np.argsort(counts.diagonal() - counts.sum(1), kind="stable")[:max_classes].tolist())
+    return heat_map(counts / np.maximum(counts.sum(1, keepdims=True), 1), shown)

@@ -17,7 +17,11 @@ METRICS = "metrics.json"
 MAPS = "maps.safetensors"
 REPORT = "report.html"
 CHECKPOINTS = "checkpoints"
-FILES = (CONFIG, METRICS, MAPS, REPORT, "labels.csv", "labels.parquet", "model", "skipped.csv", "transition.csv")
+IMAGES = "images.parquet"
+FAMILIAR = "familiar.safetensors"
+CORRECTIONS = "corrections.csv"
+TABLES = ("labels.csv", "labels.parquet", "issues.csv", "issues.parquet", "skipped.csv", "transition.csv", IMAGES)
+FILES = (CONFIG, METRICS, MAPS, FAMILIAR, REPORT, "model", *TABLES)
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
@@ -37,7 +41,7 @@ def read_config(folder: Path) -> dict[str, Any] | None:
 def check_writable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out {folder} is a file; it must be a folder.")
-    clashes = [name for name in (*FILES, CHECKPOINTS) if (folder / name).exists()]
+    clashes = [name for name in (*FILES, CHECKPOINTS, CORRECTIONS) if (folder / name).exists()]
     if clashes and read_config(folder) is None:
         raise InputError(f"{folder} is not a run folder, and training would overwrite its {clashes[0]}. Change --out.")
 

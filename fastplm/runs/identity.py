@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ..config.settings import Settings
@@ -12,17 +14,11 @@ from .folder import FORMAT
 
 LIBRARIES = ("fastplm", "torch", "timm", "accelerate", "numpy", "pillow")
 INCIDENTAL = {
-    "cache_dir",
-    "checkpoint_seconds",
-    "compile",
-    "data",
-    "format",
-    "image_root",
-    "loader",
-    "log_with",
-    "reuse_dir",
+    *("cache_dir", "checkpoint_seconds", "compile", "format", "loader", "log_with", "reuse_dir"),
+    *("data", "val", "test", "corrections", "image_root", "packs", "given", "given_splits"),
 }
 """What may change between two attempts at one run. So may the libraries' versions."""
+PATH_OPTIONS = ("cache_dir", "image_root", "reuse_dir", "transition")
 DATA_NAMES = {"data_fingerprint", "data_digest"}
 """The data is the same if either is: copied files have other times, and other libraries decode other pixels."""
 OF_THE_METHOD = {
@@ -41,15 +37,36 @@ OF_THE_METHOD = {
 """What the first stage of any method does not depend on."""
 
 
-def describe_run(settings: Settings, precision: str, origin: str | None, data: Data) -> dict[str, Any]:
+def describe_origin(data: Any, val: Any, test: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """What the user gave, as far as it can be given again: a later round of corrections starts from this."""
+    given = {}
+    for name, value in options.items():
+        if name in PATH_OPTIONS:
+            value = _absolute(value)
+        if value is not None and name != "corrections":
+            given[name] = value
+    splits = {"val": val, "test": test}
+    places = {name: _absolute(value) for name, value in {"data": data, **splits}.items()}
+    return {**places, "given": given, "given_splits": [name for name, value in splits.items() if value is not None]}
+
+
+def _absolute(place: Any) -> str | None:
+    return str(Path(place).expanduser().absolute()) if isinstance(place, str | os.PathLike) else None
+
+
+def describe_run(settings: Settings, precision: str, origin: dict[str, Any], data: Data) -> dict[str, Any]:
     """The content of config.json: what really runs, with no value for an option that has no part in it."""
     config = {
         "format": FORMAT,
         **vars(settings),
         **dict.fromkeys(unused_options(settings)),
+        "freeze": None if settings.adapt else settings.freeze,  # metrics.json then says what came of it
         "loader": data.train.loader.name,
         "precision": precision,
-        "data": origin,
+        **origin,
+        "packs": {
+            name: split.loader.pack.folder for name, split in {"train": data.train, **data.beside_training()}.items()
+        },
         "data_fingerprint": data.fingerprint,
         "data_digest": data.digest,
         "versions": {name: version(name) for name in LIBRARIES},
@@ -84,4 +101,6 @@ def _without_effect(settings: Settings) -> set[str]:
         names.add("u_form")
     if settings.on_features:
         names.add("flip")
+    if settings.adapt:
+        names |= {"freeze", "pad"}
     return names

@@ -32,3 +32,10 @@ def check_table(path: Path, columns: Sequence[str], data: Path | None = None) ->
     added = [name for name in found[len(columns) :] if not name.startswith((*columns[1:], "unfamiliar"))]
     if found[: len(columns)] != list(columns) or added:
         raise InputError(f"{path} exists and is not a table of {', '.join(columns)}. Change --out.")
+
+
+def check_scores(path: Path) -> None:
+    if path.suffix.lower() != ".json":
+        raise InputError(f"--out must end in .json, unlike {path}.")
+    if not _is_free(path) and not (path.is_file() and path.read_bytes().startswith(b'{\n  "images"')):
+        raise InputError(f"{path} exists, and is not an earlier evaluation. Change --out.")

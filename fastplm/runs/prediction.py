@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..engine.runtime import default_device, fastest_precision, start_accelerato
 from ..errors import InputError
 from ..loaders.base import spans
 from ..loaders.decode import explain, large_images_allowed, load_square
-from ..loaders.depth import Ranges
+from ..loaders.depth import read_ranges
 from ..loaders.geometry import CenterCrop
 from ..loaders.launcher import usable_cores
 from ..loaders.members import forget_row_groups
@@ -29,6 +30,8 @@ from ..models.building import example_batch
 from ..models.inference import Inference
 from ..models.single_head import with_single_head
 from ..sources import Samples
+from .familiarity import Familiarity
+from .folder import FAMILIAR
 
 BATCH_SIZES = {"cpu": 32, "cuda": 256}
 BATCHES_PER_PIECE = 16
@@ -43,6 +46,8 @@ class Piece(NamedTuple):
     logits: np.ndarray
     features: np.ndarray
     """Both are NaN for an image that cannot be read."""
+    unfamiliar: np.ndarray
+    """1 or 0, and -1 where that is not known."""
     failures: list[str]
 
     @property
@@ -62,17 +67,19 @@ class Piece(NamedTuple):
             suffix = f"_{rank + 1}" if rank else ""
             columns[f"predicted{suffix}"] = class_names.take(pa.array(ranked[:, rank], mask=self.unread))
             columns[f"confidence{suffix}"] = pa.array(probs[np.arange(len(probs)), ranked[:, rank]], mask=self.unread)
+            if rank == 0:
+                columns["unfamiliar"] = pa.array(self.unfamiliar, mask=self.unfamiliar < 0)
         return pa.table(columns)
 
 
 class Predictor:
-    def __init__(self, model: Any, precision: str, ranges: Ranges | None) -> None:
+    def __init__(self, model: Any, precision: str, folder: Path) -> None:
         """`precision` is the run's. One that was trained in float32 predicts in it."""
         card = model.pretrained_cfg
         self.channels, self.size, _ = card["input_size"]
         self.side = math.floor(self.size / card["crop_pct"])
         self.interpolation = card["interpolation"]
-        self.ranges = ranges
+        self.ranges = read_ranges(folder / "model")
         with borrowed_process():
             self.device = default_device()
             model = with_single_head(copy.deepcopy(model), example_batch(model, self.size))
@@ -80,6 +87,7 @@ class Predictor:
         self.normalise = Normaliser(card["mean"], card["std"], self.device)
         precision = "fp32" if precision == "fp32" else fastest_precision(self.device)
         self.inference = Inference(model, self.device, precision)
+        self.familiarity = Familiarity.read(folder / FAMILIAR, self.device)
         self.classes, self.width = self.inference.exact.get_classifier().weight.flatten(1).shape
 
     def pieces(self, samples: Samples) -> Iterator[Piece]:
@@ -135,12 +143,16 @@ class Predictor:
         failures = [f"{path}: {why}" for path, why in zip(paths, decoded, strict=True) if isinstance(why, str)]
         logits, features = (np.full((len(paths), width), np.nan, np.float32) for width in (self.classes, self.width))
         rows = [row for row, pixels in enumerate(decoded) if not isinstance(pixels, str)]
+        unfamiliar = np.full(len(paths), -1, np.int8)
         if rows:
+            pixels = np.stack([decoded[row] for row in rows])
             boxes = CenterCrop(self.size).boxes(len(rows), self.side, np.random.default_rng(0))
-            crops = cut(np.stack([decoded[row] for row in rows]), np.arange(len(rows)), boxes)
+            crops = cut(pixels, np.arange(len(rows)), boxes)
             outputs = self.inference(
                 self.normalise(crops if self.device.type == "cpu" else upload(crops.numpy(), self.device))
             )
             logits[rows] = outputs.logits.cpu().numpy()
             features[rows] = outputs.features.cpu().numpy()
-        return Piece(paths, logits, features, failures)
+            if self.familiarity:
+                unfamiliar[rows] = self.familiarity.is_unfamiliar(outputs.features, pixels)
+        return Piece(paths, logits, features, unfamiliar, failures)

@@ -15,6 +15,10 @@ from ..loaders.atomic import written_whole
 from ..sources.spreadsheet import escape, write_csv
 
 ROWS_AT_ONCE = 65_536
+ISSUE_KINDS = ("conflict", "leak", "outlier", "blank", "blurry", "duplicate", "rare class", "unlabelled", "test label")
+ISSUES_SCHEMA = pa.schema(
+    {"path": pa.string(), "split": pa.string(), "issue": pa.string(), "score": pa.float32(), "other": pa.string()}
+)
 PIECES_PER_GROUP = 1024  # of Parquet's rows
 
 

@@ -12,7 +12,6 @@ from ..console import say
 from ..errors import InputError
 from .arrays import is_one_image, memory_samples
 from .columns import frame_table
-from .corrections import apply_corrections, corrected_data
 from .datasets import is_hugging_face, is_torch_dataset, read_hugging_face, read_torch_dataset
 from .files import read_path
 from .samples import SPLITS, Samples, Splits, join
@@ -27,7 +26,7 @@ TRAINING_ROLES = ("split", "group", "annotator")
 
 def read_splits(data: Any, val: Any, test: Any, config: Config) -> Splits:
     """`val` and `test`, where given, replace the splits that `data` brings."""
-    splits = data if isinstance(data, Splits) else _read_training_data(data, config)
+    splits = data if isinstance(data, Splits) else _divide(_read(data, config, labelled=True), _origin(data))
     classes = set(splits.train.labels)
     given = {name: part for name, part in (("val", val), ("test", test)) if part is not None}
     held = {name: read_samples(part, config, name, classes) for name, part in given.items()}
@@ -66,35 +65,33 @@ def _read_beside_training_data(data: Any, config: Config, known_classes: Collect
     return _read(data, config, True, known_classes)
 
 
-def _read_training_data(data: Any, config: Config, visited: tuple[Path, ...] = ()) -> Splits:
-    if isinstance(data, str | os.PathLike):
-        path = Path(data).expanduser().absolute()
-        if (original := corrected_data(path)) is not None:
-            if path in visited:
-                raise InputError(f"{path} corrects itself. Save each round of corrections under its own name.")
-            return apply_corrections(_read_training_data(original, config, (*visited, path)), path)
-    return _divide(_read(data, config, labelled=True), _origin(data))
+def _training_split(samples: Samples, origin: object) -> Splits:
+    rows = [row for row, label in enumerate(samples.labels) if not label]
+    unlabelled = replace(samples.take(rows), skipped=[], votes={}) if rows else None
+    return Splits(samples.labelled(origin), unlabelled=unlabelled)
 
 
 def _divide(samples: Samples, origin: object) -> Splits:
     if samples.splits is None or set(samples.splits) == {"train"}:
-        return Splits(samples.labelled(origin))
+        return _training_split(samples, origin)
     if "train" not in samples.splits:
         found = ", ".join(sorted(set(samples.splits)))
         raise InputError(
             f"{origin} holds only held-out data ({found}). To train on a table's rows, add --split-column ''."
         )
     samples = samples.without({row: "in no split" for row, own in enumerate(samples.splits) if own not in SPLITS})
-    parts = {}
-    for split in SPLITS:
-        part = samples.take([row for row, own in enumerate(samples.splits or ()) if own == split])
-        if split == "train":
-            parts[split] = part.labelled(origin)
-        elif any(part.labels):
-            parts[split] = replace(part, skipped=[], groups=None).labelled(origin)
-        elif len(part):
-            say(f"Not using the {len(part):,} {split} images of {origin}, which have no labels.")
-    return Splits(**parts)
+
+    def part(split: str) -> Samples:
+        return samples.take([row for row, own in enumerate(samples.splits or ()) if own == split])
+
+    splits = _training_split(part("train"), origin)
+    for split in ("val", "test"):
+        held = replace(part(split), skipped=[], groups=None, votes={})
+        if any(held.labels):
+            setattr(splits, split, held.labelled(origin))
+        elif len(held):
+            say(f"Not using the {len(held):,} {split} images of {origin}, which have no labels.")
+    return splits
 
 
 def _read(data: Any, config: Config, labelled: bool, known_classes: Collection[str] = ()) -> Samples:

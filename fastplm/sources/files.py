@@ -22,7 +22,7 @@ from .tables import assign_roles, chosen_columns, table_samples
 
 METADATA = re.compile(r"metadata\.(?:csv|jsonl|parquet)|_classes\.csv", re.IGNORECASE)
 """Hugging Face's and Roboflow's names for the table of a folder's labels."""
-NOT_LABELS = re.compile("submission|corrections|predictions|skipped", re.IGNORECASE)
+NOT_LABELS = re.compile("submission|changes|corrections|predictions|skipped", re.IGNORECASE)
 
 
 def read_path(path: Path, config: Config, labelled: bool, known_classes: Collection[str] = ()) -> Samples:

@@ -13,6 +13,7 @@ from .split_names import split_in, splits_among
 
 Folder = tuple[str, ...]
 """The names on the way from DATA to a folder that holds images."""
+NO_CLASS = ("unlabeled", "unlabelled")
 ALSO_CLASS_NAMES = ("valid", "dev")
 
 
@@ -34,7 +35,7 @@ def arrange(files: Samples, origin: object, known_classes: Collection[str] = ())
         paths=[
             path.split("/", place.root if place else 0)[-1] for path, place in zip(files.paths, of_row, strict=True)
         ],
-        labels=[place.label if place else "" for place in of_row],
+        labels=[place.label if place and place.label.lower() not in NO_CLASS else "" for place in of_row],
         splits=[place.split if place else "" for place in of_row] if has_splits else None,
     )
     return arranged.without({row: "not in a split's folder" for row, place in enumerate(of_row) if place is None})
@@ -113,7 +114,7 @@ def _classes_below(folders: list[Folder], root: int, split: str, known_classes: 
 
 def _is_only_a_container(name: str) -> bool:
     """As in test/test/1.jpg or test/images/1.jpg, which have no labels."""
-    return bool(split_in(name)) or name.lower() in ("images", "unknown", "unlabeled", "unlabelled")
+    return bool(split_in(name)) or name.lower() in ("images", "unknown")
 
 
 def _splits_within_classes(children: dict[str, list[Folder]], depth: int) -> dict[Folder, str]:

@@ -55,6 +55,8 @@ class Samples:
     """Each row's cell of --annotator-column."""
     columns: dict[str, str] = field(default_factory=dict)
     """The column that was read for each role, such as `label`."""
+    votes: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """By path: each label with its annotator, where a table gives images several."""
 
     def __post_init__(self) -> None:
         spelling = {label: normalise_label(label) for label in set(self.labels)}
@@ -118,6 +120,7 @@ def join(parts: Sequence[Samples]) -> Samples:
         skipped=[entry for part in parts for entry in part.skipped],
         classes=list(class_lists.pop()) if len(class_lists) == 1 else None,
         columns={role: name for part in reversed(parts) for role, name in part.columns.items()},
+        votes={path: own for part in parts for path, own in part.votes.items()},
         **texts,
     )
 
@@ -127,6 +130,8 @@ class Splits:
     train: Samples
     val: Samples | None = None
     test: Samples | None = None
+    unlabelled: Samples | None = None
+    """Training rows without a label, which get a suggestion."""
 
     def by_name(self) -> dict[str, Samples]:
         """The splits that are there."""

@@ -11,6 +11,7 @@ from .arrays import as_source
 from .columns import NO, YES, Table, choose_path, class_columns, find_split_column, flagged_split, is_arrow, label_rules
 from .labels import JOINER, as_label, as_text, check_one_label_each, normalise_label
 from .locating import locate
+from .repeats import merge_repeats
 from .samples import SPLITS, Lazy, Samples
 from .split_names import split_in
 
@@ -38,7 +39,7 @@ def assign_roles(table: Table, config: Config, labelled: bool = True) -> tuple[d
 def table_samples(table: Table, config: Config, labelled: bool = True) -> Samples:
     """Without `labelled`, as for prediction, only the images are read."""
     roles, free = assign_roles(table, config, labelled)
-    splits = _read_splits(table, roles["split"]) if "split" in roles else None
+    splits = read_split_cells(table, roles["split"]) if "split" in roles else None
     paths, images = _read_images(table, roles["path"], config, splits)
     if not labelled:
         return Samples(paths, [""] * len(paths), images, columns=roles)
@@ -56,7 +57,7 @@ def table_samples(table: Table, config: Config, labelled: bool = True) -> Sample
 
     classes = table.class_names.get(roles["label"])
     samples = Samples(paths, labels, images, [], classes, cells_of("group"), splits, cells_of("annotator"), roles)
-    return samples.without(_unusable_rows(samples, roles))
+    return merge_repeats(samples.without(_unusable_rows(samples, roles)))
 
 
 def _read_images(table: Table, name: str, config: Config, splits: list[str] | None) -> tuple[list[str], Lazy]:
@@ -107,7 +108,7 @@ def _from_class_columns(table: Table, names: list[str], config: Config) -> list[
     return [spelt[number] for number in pattern_of_row.tolist()]
 
 
-def _read_splits(table: Table, name: str) -> list[str]:
+def read_split_cells(table: Table, name: str) -> list[str]:
     """A cell that names no split stays as it is."""
     flagged = flagged_split(name) or split_in(name)
     cells = table.labels(name)
@@ -126,25 +127,10 @@ def _read_splits(table: Table, name: str) -> list[str]:
 
 
 def _unusable_rows(samples: Samples, roles: dict[str, str]) -> dict[int, str]:
-    """A repeated row could land in both the training and the held-out split."""
     reasons = {}
     for row, path in enumerate(samples.paths):
         if not path:
             reasons[row] = f"no path beside the label {samples.labels[row]!r}"
         elif samples.splits and samples.splits[row] not in SPLITS:
             reasons[row] = f"its {roles['split']} is {samples.splits[row]!r}, and not train, val or test"
-
-    seen = set()
-    for row in rows_with_repeated_paths(samples.paths):
-        entry = [cells[row] for cells in (samples.paths, samples.labels, samples.splits, samples.annotators) if cells]
-        if tuple(entry) in seen:
-            reasons.setdefault(row, "repeats an earlier row")
-        seen.add(tuple(entry))
-    return dict(sorted(reasons.items()))
-
-
-def rows_with_repeated_paths(paths: list[str]) -> list[int]:
-    """And rarely another. Hashes take a tenth of the memory of a set."""
-    hashes = np.fromiter(map(hash, paths), np.int64, len(paths))
-    ordered = np.sort(hashes)
-    return np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])).tolist()
+    return reasons

@@ -1,16 +1,18 @@
-"""The fast schedule of `plm` and `forward`. One network passes through every stage.
+"""The fast schedule of `plm` and `forward`, in rounds: judge the labels, learn from that, and judge them again.
 
-There is a form for each kind of network. All three start from the same survey, and differ in what the classifier
-then learns.
+Every round judges an image with weights that have not trained on its label. The first is `survey`. Pretrained weights
+then get a second one, `adaptation`; for a network from scratch, the survey's two halves are that round already.
 """
 
 import copy
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...console import say
 from ...engine.optimizers import fast_plan
 from ...engine.stage import PerImage
 from ...job import Job, Outcome
@@ -21,14 +23,13 @@ from ...models.network import Network
 from ...out_of_sample import Estimate
 from ...out_of_sample.beliefs import Beliefs
 from ...out_of_sample.ridge import ridge_head
-from ..stages import held_out_score
+from ..stages import cross_entropy, held_out_score
+from .adaptation import adapt, affordable_course, following, whole_course
 from .features import linear_labeler
 from .survey import Survey, survey
 from .u_table import UTable
 
-GUIDED_SHARE = 0.5
-"""Of fine-tuning, over which the estimate's targets give way to the forward loss. That loss has no gradient for a class
-whose probability has fallen to zero, so a fresh head left to it can lose a whole class to a look-alike."""
+NONE_HELD = np.arange(0)
 PRIOR_VARIANCE = 32
 """Of a logit, under the Gaussian prior on a frozen backbone's head."""
 FITTED_START_FROM = 1_000
@@ -41,21 +42,43 @@ U_WEIGHT_DECAY = 0.1
 
 def train_fast(job: Job, with_parts: bool) -> Outcome:
     found = survey(job, with_parts)
-    job = job.keeping_together(found.groups)
-    network = found.network
-    labeler = linear_labeler(job, network, found.features) if job.settings.pretrained else copy.deepcopy(network)
+    job = found.prepare(job)
+    settings = job.settings
+    labeler = (
+        linear_labeler(job, found.network, found.features) if settings.pretrained else copy.deepcopy(found.network)
+    )
 
-    if job.settings.freeze:
-        train_frozen(job, found)
-    elif job.settings.pretrained:
-        fine_tune(job, found)
+    if not settings.pretrained:
+        outcome = train_from_scratch(job, found)
+    elif not settings.freeze:
+        outcome = fine_tune(job, found)
+    elif settings.adapt:
+        outcome = adapt_if_it_pays(job, found)
     else:
-        train_from_scratch(job, found)
-    estimate = found.estimate
-    return Outcome(network, estimate.transition, labeler=labeler, part_labels=found.part_labels, estimate=estimate)
+        outcome = train_frozen(job, found)
+    assert outcome.estimate
+    return outcome._replace(transition=outcome.estimate.transition, labeler=labeler, part_labels=found.part_labels)
 
 
-def train_frozen(job: Job, found: Survey) -> None:
+def adapt_if_it_pays(job: Job, found: Survey) -> Outcome:
+    course = affordable_course(job, found)
+    if course is None:
+        return train_frozen(job, found)
+    adapted = adapt(course, found)
+    verdict = {"kept": adapted.is_better, "log_likelihood_gain": adapted.gain}
+    if not adapted.is_better:
+        say("Keeping the backbone frozen: the adapted one explains held-out labels no better.")
+        return train_frozen(job, found)._replace(adaptation=verdict)
+
+    say("The adapted backbone explains held-out labels better, so it goes on with all images.")
+    network = adapted.network
+    loss = with_part_term(job, found._replace(estimate=adapted.estimate), following(adapted.estimate))
+    course.job.fit("classifier", network, loss, course.plan(network, course.final_epochs), subset=job.all_indices)
+    on_images = Network(network.model, compile_mode=found.network.compile_mode)
+    return Outcome(on_images, estimate=adapted.estimate, findings=found.findings(NONE_HELD), adaptation=verdict)
+
+
+def train_frozen(job: Job, found: Survey) -> Outcome:
     """A linear head learns the estimate's soft targets from stored features."""
     estimate = found.estimate
 
@@ -66,32 +89,33 @@ def train_frozen(job: Job, found: Survey) -> None:
     if len(found.features) > FITTED_START_FROM:
         found.network.set_head(*ridge_head(found.features, estimate.targets, estimate.folds))
     fit_head(job, found.network, found.features, loss)
+    return Outcome(found.network, estimate=estimate, findings=found.findings(NONE_HELD))
 
 
-def fine_tune(job: Job, found: Survey) -> None:
-    """The whole network learns from a fresh head, which measured better than starting from a fitted one."""
+def fine_tune(job: Job, found: Survey) -> Outcome:
+    """The whole network learns in any case. The list comes from the better of the two rounds."""
+    course = whole_course(job, found.network)
+    adapted = adapt(course, found)
+    estimate = adapted.estimate if adapted.is_better else found.estimate
+    loss = with_part_term(job, found._replace(estimate=estimate), following(estimate))
+    fit_network(job, adapted.network, loss, estimate.transition, course.final_epochs)
+    return Outcome(adapted.network, estimate=estimate, findings=found.findings(job.held_indices))
+
+
+def train_from_scratch(job: Job, found: Survey) -> Outcome:
+    """The network that has trained on one half goes on with all images. Its own view of each is all that counts."""
     estimate = found.estimate
 
     def label_loss(logits: Tensor, batch: Batch) -> Tensor:
         corrected = forward_loss(logits, estimate.transition, batch.labels)
-        guidance = 1 - job.position.epochs / (GUIDED_SHARE * job.settings.epochs)
-        if guidance <= 0:
+        if job.first_labels is None:
             return corrected
-        return corrected.lerp(target_loss(logits, estimate.targets, batch), guidance)
-
-    fit_network(job, found.network, with_part_term(job, found, label_loss), estimate.transition)
-
-
-def train_from_scratch(job: Job, found: Survey) -> None:
-    """The network that has trained on one half goes on with all images, under the forward loss."""
-    estimate = found.estimate
-
-    def label_loss(logits: Tensor, batch: Batch) -> Tensor:
-        return forward_loss(logits, estimate.transition, batch.labels)
+        return torch.where(job.first_labels[batch.indices] >= 0, cross_entropy(logits, batch), corrected)
 
     loss = with_part_term(job, found, label_loss)
     found.network.set_head(*ridge_head(found.features, estimate.targets, estimate.folds))
-    fit_network(job, found.network, loss, estimate.transition)
+    fit_network(job, found.network, loss, estimate.transition, job.settings.epochs)
+    return Outcome(found.network, estimate=estimate, findings=found.findings(job.held_indices))
 
 
 def target_loss(logits: Tensor, targets: Beliefs, batch: Batch) -> Tensor:
@@ -162,5 +186,6 @@ def fit_head(job: Job, network: Network, features: Tensor, loss: PerImage) -> No
         network.set_head(*standardise.to_plain(head.weight, head.bias))
 
 
-def fit_network(job: Job, network: Network, loss: PerImage, transition: Tensor) -> None:
-    job.fit("classifier", network, loss, job.plan(network.parameters()), held_out_score(job, network, transition))
+def fit_network(job: Job, network: Network, loss: PerImage, transition: Tensor, epochs: int) -> None:
+    plan = job.plan(network.parameters(), epochs=epochs)
+    job.fit("classifier", network, loss, plan, held_out_score(job, network, transition))

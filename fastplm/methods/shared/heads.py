@@ -11,11 +11,13 @@ from .survey import survey
 
 
 def train_heads(job: Job, method: Callable[[Job], Outcome]) -> Outcome:
-    backbone, features, part_labels, estimate, groups = survey(job, with_parts=Trait.PARTS in job.settings.traits)
-    job = job.keeping_together(groups)
+    found = survey(job, with_parts=Trait.PARTS in job.settings.traits)
+    job = found.prepare(job)
+    backbone = found.network
+    features = found.features
     held_features = job.scan(backbone.features, job.held_images, "held-out features") if job.trusted else None
     standardise = Standardiser(features)
-    heads = job.on_features(features, standardise, held_features, part_labels)
+    heads = job.on_features(features, standardise, held_features, found.part_labels)
 
     def on_backbone(head: Network) -> Network:
         network = copy.deepcopy(backbone)
@@ -27,5 +29,6 @@ def train_heads(job: Job, method: Callable[[Job], Outcome]) -> Outcome:
         network=on_backbone(outcome.network),
         partner=outcome.partner and on_backbone(outcome.partner),
         labeler=outcome.labeler and on_backbone(outcome.labeler),
-        estimate=estimate,
+        estimate=found.estimate,
+        findings=found.findings(job.held_indices),
     )

@@ -12,13 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...audit.outliers import Outliers, find_outliers
 from ...audit.twins import find_twins, merge_groups, thumbnail_features
+from ...audit.verdicts import NOT_JUDGED
 from ...config.defaults import ADAMW_WEIGHT_DECAY
 from ...engine.checkpoints import random_state, set_random_state
 from ...engine.journal import Journal
 from ...engine.optimizers import fast_plan
 from ...engine.processes import on_main
-from ...job import Job, Outcome
+from ...job import Findings, Job, Outcome
 from ...models.heads import Standardiser
 from ...models.network import Network
 from ...out_of_sample import Estimate, estimate_noise
@@ -39,6 +41,18 @@ class Survey(NamedTuple):
     estimate: Estimate
     groups: np.ndarray
     """[N]: twins, and the images that the user grouped."""
+    twins: np.ndarray
+    outliers: Outliers
+
+    def prepare(self, job: Job) -> Job:
+        """The job for the method's own stages. The paper schedule trains on every image, as published."""
+        job = job.keeping_together(self.groups)
+        if not job.settings.rules.takes_shortcuts:
+            return job
+        return job.leaving_out(np.flatnonzero(self.outliers.is_outlier.cpu().numpy()))
+
+    def findings(self, held_indices: np.ndarray) -> Findings:
+        return Findings(self.features, self.twins, self.outliers, held_indices)
 
 
 def survey(job: Job, with_parts: bool) -> Survey:
@@ -56,9 +70,10 @@ def train_beside_survey(job: Job, method: Callable[[Job], Outcome]) -> Outcome:
     job.journal.seconds |= aside.journal.seconds
     set_random_state(job.device, before)
     estimate = found.estimate
-    job = job.keeping_together(found.groups)
-    del found  # its network and features would take memory from the method
-    return method(job)._replace(estimate=estimate)
+    job = found.prepare(job)
+    findings = found.findings(job.held_indices)
+    del found  # its network would take memory from the method
+    return method(job)._replace(estimate=estimate, findings=findings)
 
 
 def _survey_pretrained(job: Job, with_parts: bool) -> Survey:
@@ -66,8 +81,9 @@ def _survey_pretrained(job: Job, with_parts: bool) -> Survey:
     features, part_labels = _embed(job, network, with_parts)
     with job.timed("transition"):
         twins = _twins(job, features)
-        estimate = _estimate(job, features, twins, linear=False)
-    return Survey(network, features, part_labels, estimate, merge_groups(twins, job.groups))
+        outliers = _outliers(job, features, twins)
+        estimate = judge(job, features, twins, outliers)
+    return Survey(network, features, part_labels, estimate, merge_groups(twins, job.groups), twins, outliers)
 
 
 def _survey_in_halves(job: Job, with_parts: bool) -> Survey:
@@ -90,8 +106,9 @@ def _survey_in_halves(job: Job, with_parts: bool) -> Survey:
         of_first_half = Standardiser(second_features)(second_features) * is_first
         of_second_half = Standardiser(features)(features) * ~is_first
         unseen = torch.cat([of_first_half, of_second_half], 1)
-        estimate = _estimate(job, unseen, twins, linear=len(unseen) >= LINEAR_FROM)
-    return Survey(first, features, part_labels, estimate, groups)
+        estimate = judge(job, unseen, twins, linear=len(unseen) >= LINEAR_FROM)
+    # A network that knows only these classes puts any image near one of them.
+    return Survey(first, features, part_labels, estimate, groups, twins, Outliers.none(job.labels))
 
 
 def _train_on(job: Job, name: str, indices: np.ndarray) -> Network:
@@ -118,7 +135,49 @@ def _twins(job: Job, features: Tensor) -> np.ndarray:
     return on_main(job.accelerator, lambda: find_twins(features, job.classes, only_clear=job.groups is not None))
 
 
-def _estimate(job: Job, features: Tensor, twins: np.ndarray, linear: bool) -> Estimate:
-    return estimate_noise(
-        features, job.labels, job.classes, job.given_transition, linear, groups=job.groups, twins=twins
+def _outliers(job: Job, features: Tensor, twins: np.ndarray) -> Outliers:
+    """A reviewed image belongs, however odd it looks."""
+    found = on_main(job.accelerator, lambda: [values.cpu() for values in find_outliers(features, job.labels, twins)])
+    outliers = Outliers(*(values.to(job.device) for values in found))
+    if job.first_labels is None:
+        return outliers
+    return outliers._replace(is_outlier=outliers.is_outlier & (job.first_labels < 0))
+
+
+def judge(
+    job: Job,
+    features: Tensor,
+    twins: np.ndarray,
+    outliers: Outliers | None = None,
+    *,
+    linear: bool = False,
+    rows: np.ndarray | None = None,
+    transition: Tensor | None = None,
+) -> Estimate:
+    """The estimate for all images, or for `rows` from their labels alone. An outlier's label is never upheld."""
+    chosen = slice(None) if rows is None else rows
+    labels = job.labels
+    known = None
+    if job.first_labels is not None:
+        known = torch.where(job.first_labels >= 0, job.labels, -1)[chosen]
+        labels = torch.where(job.first_labels >= 0, job.first_labels, job.labels)
+    votes = job.votes
+    if votes is not None and rows is not None:
+        votes = votes.of(torch.tensor(rows, device=job.device), len(labels))
+    estimate = estimate_noise(
+        features[chosen],
+        labels[chosen],
+        job.classes,
+        job.given_transition if transition is None else transition,
+        linear,
+        groups=None if job.groups is None else job.groups[chosen],
+        twins=twins[chosen],
+        known=known,
+        votes=votes,
     )
+    if outliers is None:
+        return estimate
+    verdict = estimate.verdict
+    is_upheld = outliers.is_outlier & (verdict.predicted == job.labels)
+    p_label = torch.where(is_upheld, NOT_JUDGED, verdict.p_label)
+    return estimate._replace(verdict=verdict._replace(p_label=p_label, judged=verdict.judged & ~is_upheld))
