@@ -21,7 +21,7 @@ from fastplm.job import Job
 from fastplm.methods.shared.fast_schedule import fit_head, train_fast
 from fastplm.methods.stages import cross_entropy
 from fastplm.models.building import describe
-from fastplm.models.heads import LinearHead, Standardiser
+from fastplm.models.heads import LinearHead
 from fastplm.models.network import Network
 
 
@@ -33,7 +33,7 @@ def stored_job(problem: Problem, features: torch.Tensor, backbone: str, scratch:
     settings = resolve(
         Config(image_size=size, freeze=True), describe(model), Workload(count, problem.classes, gpu=False)
     )
-    feed = FeatureFeed(features, torch.tensor(problem.labels, device=features.device), Standardiser(features))
+    feed = FeatureFeed(features, torch.tensor(problem.labels, device=features.device), torch.clone)
     set_seed(0)
     return Job(
         settings,
@@ -54,13 +54,12 @@ def on_features(problem: Problem, image_set: ImageSet, backbone: str, plainly: b
     """All of the default but its part labels, which need feature maps. `plainly` gives the predictions of `ce`."""
     device = start_accelerator().device
     features = torch.tensor(problem.features(image_set, backbone), device=device)
-    standardise = Standardiser(features)
-    test_features = standardise(torch.tensor(image_set.features("test", backbone)[problem.test_rows], device=device))
+    test_features = torch.tensor(image_set.features("test", backbone)[problem.test_rows], device=device)
     with tempfile.TemporaryDirectory() as scratch:
         job = stored_job(problem, features, backbone, Path(scratch))
         if plainly:
             network = job.network()
-            fit_head(job, network, standardise(features), cross_entropy)
+            fit_head(job, network, features, cross_entropy)
             return Findings.of_predictions(network(test_features).argmax(1).cpu().numpy())
         outcome = train_fast(job, with_parts=False)
     assert outcome.estimate

@@ -169,6 +169,10 @@ class Job:
         if self.trusted:
             return self
         train_indices, held_indices = hold_out(self.labels.cpu().numpy(), self.settings.seed, groups)
+        if self.first_labels is not None:  # a reviewed label is always trained on, and its group with it
+            is_returned = np.isin(groups[held_indices], groups[self.first_labels.cpu().numpy() >= 0])
+            train_indices = np.union1d(train_indices, held_indices[is_returned])
+            held_indices = held_indices[~is_returned]
         return replace(self, train_indices=train_indices, held_indices=held_indices)
 
     @property

@@ -1,5 +1,6 @@
 import csv
 import gc
+import re
 import subprocess
 import sys
 
@@ -87,7 +88,7 @@ def test_predict_writes_a_table_but_never_over_other_files(command, small_run, t
     for _ in range(2):
         assert command(*arguments, tmp_path / "out.csv")[0] == 0
     rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
-    assert rows[0] == ["path", "predicted", "confidence"] and len(rows) == 61
+    assert rows[0] == ["path", "predicted", "confidence", "unfamiliar"] and len(rows) == 61
     (tmp_path / "mine.csv").write_text("path,label\n")
     assert command(*arguments, tmp_path / "mine.csv")[0] == 2
     assert (tmp_path / "mine.csv").read_text() == "path,label\n"
@@ -101,3 +102,12 @@ def test_maps_replace_only_earlier_maps(command, small_run, tmp_path, suffix):
     (tmp_path / f"mine.{suffix}").write_text("a photo")
     assert command("maps", small_run.folder, "--out", tmp_path / f"mine.{suffix}")[0] == 2
     assert (tmp_path / f"mine.{suffix}").read_text() == "a photo"
+
+
+def test_a_log_gets_a_progress_line_when_one_is_due(tmp_path, digits, quick, monkeypatch, capsys):
+    data = (digits[0][:60], digits[1][:60])
+    fastplm.train(data, tmp_path / "quiet", **quick)
+    assert "s left" not in capsys.readouterr().err
+    monkeypatch.setattr("fastplm.console.LINE_SECONDS", 0)
+    fastplm.train(data, tmp_path / "talkative", **quick)
+    assert re.search(r"classifier: \d+%, \d+ s left", capsys.readouterr().err)

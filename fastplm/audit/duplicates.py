@@ -25,7 +25,8 @@ MIN_DETAIL_CORRELATION = 0.97
 MAX_MEAN_DIFFERENCE = 16  # levels of 255; the same garment in another shade is another picture
 CROP_SIDES = range(20, COMPARE_SIDE + 1)
 MAX_STRETCH = 4  # pixels between a crop's width and height
-MIN_CROP_CORRELATION = 0.88
+MIN_CROP_CORRELATION = 0.93
+HOPEFUL_CORRELATION = 0.6  # on a coarse search, for a fine one to follow
 PAIRS_AT_ONCE = 512
 
 Read = Callable[[np.ndarray], np.ndarray]
@@ -127,7 +128,7 @@ def _crop_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
     everything = torch.arange(len(wholes))
     best = torch.stack([best_match(everything, side, side) for side in CROP_SIDES[::2]]).amax(0)
-    hopeful = torch.where(best >= MIN_CROP_CORRELATION * 2 / 3)[0]
+    hopeful = torch.where(best >= HOPEFUL_CORRELATION)[0]
     for height, width in product(CROP_SIDES, CROP_SIDES) if len(hopeful) else ():
         if abs(height - width) <= MAX_STRETCH:
             best[hopeful] = best[hopeful].maximum(best_match(hopeful, height, width))

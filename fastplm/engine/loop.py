@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast, recursively_apply
 from torch import Tensor, nn
 
-from ..console import console, progress_bar, say
+from ..console import progress_bar, say
 from ..errors import InputError
 from ..loaders import Batch
 from .checkpoints import Checkpoint, random_state, set_random_state
@@ -128,7 +128,7 @@ class Loop:
         progress.epoch = progress.epoch + 1
         progress.step = 0
         progress.loss = 0.0
-        self._announce(record)
+        self._log(record)
         finished = progress.epoch == stage.plan.epochs.stop
         if finished and progress.best_weights:
             self.learner.load_state_dict(progress.best_weights)
@@ -187,11 +187,6 @@ class Loop:
         if self.progress.epoch < stage.plan.epochs.stop:
             say(f"Resuming {stage.name} in epoch {self.progress.epoch + 1}, after {self.progress.step} steps.")
 
-    def _announce(self, record: dict[str, Any]) -> None:
-        name = self.stage.name
-        seconds_left = self.bar.tasks[0].time_remaining
-        values = {key: record[key] for key in ("loss", "score") if key in record}
-        self.log({f"{name}/{key}": value for key, value in values.items()}, step=record["epoch"])
-        if not console.is_terminal and (seconds_left or 0) >= 10:  # a log file shows no bar
-            shown = ", ".join(f"{key} {value:.4f}" for key, value in values.items())
-            say(f"{name} epoch {record['epoch']}: {shown}, {seconds_left:.0f} s left")
+    def _log(self, record: dict[str, Any]) -> None:
+        values = {f"{self.stage.name}/{key}": record[key] for key in ("loss", "score") if key in record}
+        self.log(values, step=record["epoch"])

@@ -21,6 +21,7 @@ from .shared.estimates import describe_noise
 from .stages import LabelTerm, Together, cross_entropy, held_out_score, negative_entropy, train_labeler
 
 WARM_UP = 10 / 50  # of the epochs, under cross-entropy
+SMALL_CLASS = 0.75  # of the average size
 RAMP = 16 / 50  # of the epochs, over which the unlabelled images' weight rises
 
 
@@ -52,18 +53,17 @@ def clean_chances(losses: Tensor) -> Tensor:
     return losses.new_tensor(mixture.predict_proba(scaled)[:, mixture.means_.argmin()])
 
 
-def sparing_classes(clean: Tensor, losses: Tensor, labels: Tensor) -> Tensor:
-    """A small class has high losses even with right labels. If most of it fell, it would never come back.
+def sparing_small_classes(clean: Tensor, losses: Tensor, labels: Tensor, noise_rate: float) -> Tensor:
+    """A small class has high losses even with right labels, and once it has lost them it never comes back.
 
-    So a class that keeps under half of the usual share keeps its smallest losses up to that share.
+    So it loses at most twice the share that the noise rate explains.
     """
-    usual = (clean > 0.5).float().mean()
     sizes = torch.bincount(labels)
-    kept = clean.new_zeros(len(sizes)).index_add_(0, labels, (clean > 0.5).float()) / sizes.clamp_min(1)
     spared = clean.clone()
-    for label in torch.where((kept < usual / 2) & (sizes > 0))[0].tolist():
+    for label in torch.where(sizes < SMALL_CLASS * len(labels) / sizes.count_nonzero())[0].tolist():
         members = torch.where(labels == label)[0]
-        spared[members[losses[members].argsort()[: math.ceil(usual * len(members))]]] = 1
+        kept = max(0, math.ceil((1 - 2 * noise_rate) * len(members)))
+        spared[members[losses[members].argsort()[:kept]]] = 1
     return spared
 
 
@@ -127,7 +127,9 @@ class DivideMix(nn.Module):
         )
         labels = job.labels[job.train_indices]
         for turn, losses in enumerate((second_losses, first_losses)):
-            self.clean[turn, job.train_indices] = sparing_classes(clean_chances(losses), losses, labels)
+            self.clean[turn, job.train_indices] = sparing_small_classes(
+                clean_chances(losses), losses, labels, self.noise.rate
+            )
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One pass over the first network's labelled images, and then one over the second's."""

@@ -32,7 +32,7 @@ function frame(id, size, description = "") {
 
 function chanceText(chance) {
   if (chance >= 0.01) return `${Math.min(Math.round(100 * chance), 99)}%`;
-  return chance < 1e-6 ? "under 1 in a million" : `1 in ${Number((1 / chance).toPrecision(2)).toLocaleString("en")}`;
+  return chance < 1e-5 ? "under 1 in 100,000" : `1 in ${Number((1 / chance).toPrecision(2)).toLocaleString("en")}`;
 }
 
 function actionOf({ decision, label }) {

@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
 import torch
 
 from fastplm.audit.verdicts import Audit, Verdict, confusable_pairs
+from fastplm.out_of_sample.beliefs import Beliefs
 
 
 def test_a_label_that_was_not_judged_says_so_and_is_no_noise():
     labels = torch.tensor([0, 1, 2])
     verdict = Verdict(torch.tensor([0, 0, 2]), torch.tensor([1, 0.2, 0.5]), torch.tensor([True, True, False]), [])
-    audit = Audit.of(verdict, labels, torch.eye(3))
+    estimate = SimpleNamespace(verdict=verdict, targets=Beliefs.certain(verdict.predicted, 3))
+    audit = Audit.of(estimate, labels, torch.eye(3), None)
     table = audit.table(list("abc"), labels.numpy(), list("xyz")).to_pydict()
     assert (table["path"], table["suspect"]) == (list("bca"), [1, 0, 0])
     assert table["status"] == ["judged", "not judged", "judged"] and round(audit.noise_rate, 6) == 0.4

@@ -30,6 +30,9 @@ import json, sys
 import fastplm
 from fastplm.engine.loop import Loop
 from fastplm.engine.processes import leave_process_group
+from fastplm.methods.shared import adaptation
+
+adaptation.MIN_IMAGES = 0
 
 class Killed(BaseException):
     pass
@@ -75,7 +78,7 @@ def data(tmp_path_factory, write_folders):
 
 
 @pytest.fixture(scope="module")
-def two(tmp_path_factory, data):
+def two(tmp_path_factory, data, backbone):
     """A folder of runs, all from one launch."""
     root = tmp_path_factory.mktemp("two")
     (root / "script.py").write_text(SCRIPT)
@@ -84,6 +87,7 @@ def two(tmp_path_factory, data):
         f"{name}-killed": cases[name] | {"kill_every": 17, "checkpoint_seconds": 0}
         for name in ("selfie", "plm-dividemix")
     }
+    cases["rounds"] = {"model": backbone, "image_size": 32, "epochs": 1, "noise": "sym:0.2"}
     launch(root / "script.py", data, root, json.dumps(cases))
     return root
 
@@ -110,6 +114,11 @@ def test_two_processes_learn_the_other_methods_and_score_each_image_once(two, na
 @pytest.mark.parametrize("name", ["selfie", "plm-dividemix"])
 def test_two_processes_resume_exactly(two, name):
     assert torch.equal(*(chances(fastplm.load(two / folder)) for folder in (name, f"{name}-killed")))
+
+
+def test_two_processes_go_through_the_rounds(two):
+    run = fastplm.load(two / "rounds")
+    assert "kept" in run.metrics["adaptation"] and len(run.labels) == 122
 
 
 def test_two_nodes_train_what_two_processes_do(tmp_path, data, two):

@@ -81,6 +81,17 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, few, at_steps, require, 
     assert not (broken.folder / "checkpoints").exists()
 
 
+@pytest.mark.parametrize("options", [{}, {"freeze": False, "epochs": 3}], ids=["default", "fine-tuned"])
+def test_killed_rounds_end_as_unbroken_ones(tmp_path, digits, backbone, at_steps, monkeypatch, options):
+    monkeypatch.setattr("fastplm.methods.shared.budget.MAX_EPOCHS", 3)
+    data = (digits[0][:220], digits[1][:220])
+    options = {"model": backbone, "image_size": 32, "method": "forward", "epochs": 1, **options}
+    whole = fastplm.train(data, tmp_path / "whole", **options)
+    at_steps(every(3))
+    broken, kills = train_through_kills(data, tmp_path / "broken", checkpoint_seconds=0, **options)
+    assert kills > 1 and contents(broken) == contents(whole) and "first_half" in str(whole.metrics["history"])
+
+
 def test_a_long_pass_goes_on_from_its_last_piece(tmp_path, digits, backbone, monkeypatch):
     options, data = {"model": backbone, "image_size": 32, "epochs": 1}, (digits[0][:300], digits[1][:300])
     monkeypatch.setitem(scanning.PIECE, "cpu", 64)

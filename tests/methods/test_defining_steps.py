@@ -269,6 +269,7 @@ def keeps_a_random_number_of_features(trace):
     module = trace.stages["classifier"].module
     images = trace.steps()[-1].batch.images
     module.kept = 0  # as it was in training
+    torch.nn.init.normal_(module.network.head.weight)  # the cut has left few features a weight
     assert len({module(images).sum().item() for _ in range(10)}) > 1
 
 
@@ -276,6 +277,14 @@ def drops_features_in_training(trace):
     module = trace.stages["classifier"].module.train()
     images = trace.steps()[-1].batch.images
     assert not torch.equal(module(images), module(images))
+
+
+def follows_its_neighbours(trace):
+    """Only the neighbours' term reaches the features other than through the logits."""
+    step = trace.steps()[-1]
+    logits, features = step.outputs
+    shuffled = step._replace(outputs=(logits, features.roll(1, 0)))
+    assert (reevaluate(trace, shuffled) - reevaluate(trace, step)).abs() > 1e-6
 
 
 class Defining(NamedTuple):
@@ -430,6 +439,7 @@ CASES = {
         {**RATE, **SHORT, "variant": "co-teaching"},
         [Defining(drops_within_each_half, "methods.nested.kept_count", lambda count, _: count)],
     ),
+    "ncr": (SHORT, [Defining(follows_its_neighbours, "methods.ncr.WEIGHT", 0.0)]),
     "dropout": (SHORT, [Defining(drops_features_in_training, "methods.dropout.CHANCE", 0)]),
     "plm-dividemix": (LONG, [PARTS, DIVISION]),
     "plm-ctrr": (SHORT, [PARTS, CONTRAST]),

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...config.defaults import ADAMW_WEIGHT_DECAY
@@ -44,6 +45,7 @@ BATCH_NORM_RATE = 3e-4
 OTHER_RATE = 3e-5
 FOLLOWING = 0.5
 """How far a target moves from the estimate's view of an image towards the learning network's own."""
+ROWS_AT_ONCE = 4096
 MAX_SHIFT = 3  # of a target's logits, so that a network cannot talk itself out of a whole class
 
 
@@ -62,8 +64,9 @@ class Adapted(NamedTuple):
     network: Network
     """The average of the two halves' networks, on the course's input."""
     estimate: Estimate
+    """Of the two rounds' estimates, the one that explains unseen labels better."""
     gain: float
-    """In the log-likelihood of a given label that neither round had seen."""
+    """In how often a half's network agrees with the other half's given labels, against a head on frozen features."""
     is_better: bool
 
 
@@ -148,34 +151,49 @@ def adapt(course: Course, found: Survey) -> Adapted:
     job = course.job
     halves = deal_folds(job.labels.cpu().numpy(), found.groups, 2)
     adapted_features = torch.zeros_like(found.features)
+    gains = torch.zeros_like(job.labels, dtype=torch.float32)
     networks = []
     with job.timed("halves"):
         for half, name in enumerate(("first_half", "second_half")):
-            network = _train_half(course, found, name, np.flatnonzero(halves == half))
             others = np.flatnonzero(halves != half)
+            network, frozen_head = _train_half(course, found, name, np.flatnonzero(halves == half))
+            networks.append(network)
             if len(others):
                 adapted_features[others] = job.scan(network.features, job.images, f"{name} features", indices=others)
-            networks.append(network)
+                gains[others] += _agrees(adapted_features[others], network.linear_head(), job.labels[others])
+                gains[others] -= _agrees(found.features[others], frozen_head, job.labels[others])
     with job.timed("transition"):
         both = torch.cat([Standardiser(values)(values) for values in (adapted_features, found.features)], 1)
         estimate = judge(job, both, found.twins, found.outliers)
 
-    gains = estimate.log_likelihoods - found.estimate.log_likelihoods
-    is_better = on_main(
-        job.accelerator, lambda: len(gains) > 1 and bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
-    )
-    return Adapted(_average(*networks), estimate, gains.mean().item() if len(gains) else 0.0, is_better)
+    likelihood_gains = estimate.log_likelihoods - found.estimate.log_likelihoods
+    has_better_list, is_better = on_main(job.accelerator, lambda: (_is_gain(likelihood_gains), _is_gain(gains)))
+    return Adapted(_average(*networks), estimate if has_better_list else found.estimate, gains.mean().item(), is_better)
 
 
-def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> Network:
-    """Its head and targets come from this half's labels alone. Only T, a count over all images, is shared."""
+def _agrees(features: Tensor, head: tuple[Tensor, ...], labels: Tensor) -> Tensor:
+    predicted = torch.cat([F.linear(piece, *head).argmax(1) for piece in features.split(ROWS_AT_ONCE)])
+    return (predicted == labels).float()
+
+
+def _is_gain(differences: Tensor) -> bool:
+    """Whether their mean is a standard error above zero."""
+    return len(differences) > 1 and bool(differences.mean() > differences.std() / math.sqrt(len(differences)))
+
+
+def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> tuple[Network, tuple[Tensor, ...]]:
+    """The network, and the head that it started from. Both come from this half's labels alone.
+
+    Only T, a count over all images, is shared.
+    """
     job = course.job
     network = course.learner()
     trainable = np.intersect1d(rows, job.all_indices() if job.settings.freeze else job.train_indices)
     if len(trainable) < 2:
-        return network.eval()
+        return network.eval(), network.linear_head()
     own = judge(job, found.features, found.twins, rows=rows, transition=found.estimate.transition)
-    network.set_head(*ridge_head(found.features[rows], own.targets, own.folds))
+    frozen_head = ridge_head(found.features[rows], own.targets, own.folds)
+    network.set_head(*frozen_head)
     place_in_half = torch.zeros_like(job.labels)
     place_in_half[rows] = torch.arange(len(rows), device=job.device)
 
@@ -183,7 +201,7 @@ def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> N
         return following_loss(logits, own, place_in_half[batch.indices])
 
     job.fit(name, network, loss, course.plan(network, course.halves_epochs), subset=lambda: trainable)
-    return network
+    return network, frozen_head
 
 
 def following(estimate: Estimate) -> PerImage:

@@ -30,6 +30,8 @@ from .survey import Survey, survey
 from .u_table import UTable
 
 NONE_HELD = np.arange(0)
+REVIEWED_WEIGHT = 4
+"""Of a label that a person has checked. Those are the hard images, which the model would else go on misreading."""
 PRIOR_VARIANCE = 32
 """Of a logit, under the Gaussian prior on a frozen backbone's head."""
 FITTED_START_FROM = 1_000
@@ -65,12 +67,12 @@ def adapt_if_it_pays(job: Job, found: Survey) -> Outcome:
     if course is None:
         return train_frozen(job, found)
     adapted = adapt(course, found)
-    verdict = {"kept": adapted.is_better, "log_likelihood_gain": adapted.gain}
+    verdict = {"kept": adapted.is_better, "held_out_gain": adapted.gain}
     if not adapted.is_better:
-        say("Keeping the backbone frozen: the adapted one explains held-out labels no better.")
+        say("Keeping the backbone frozen: the adapted one does no better on held-out labels.")
         return train_frozen(job, found)._replace(adaptation=verdict)
 
-    say("The adapted backbone explains held-out labels better, so it goes on with all images.")
+    say("The adapted backbone does better on held-out labels, so it goes on with all images.")
     network = adapted.network
     loss = with_part_term(job, found._replace(estimate=adapted.estimate), following(adapted.estimate))
     course.job.fit("classifier", network, loss, course.plan(network, course.final_epochs), subset=job.all_indices)
@@ -96,7 +98,7 @@ def fine_tune(job: Job, found: Survey) -> Outcome:
     """The whole network learns in any case. The list comes from the better of the two rounds."""
     course = whole_course(job, found.network)
     adapted = adapt(course, found)
-    estimate = adapted.estimate if adapted.is_better else found.estimate
+    estimate = adapted.estimate
     loss = with_part_term(job, found._replace(estimate=estimate), following(estimate))
     fit_network(job, adapted.network, loss, estimate.transition, course.final_epochs)
     return Outcome(adapted.network, estimate=estimate, findings=found.findings(job.held_indices))
@@ -122,11 +124,17 @@ def target_loss(logits: Tensor, targets: Beliefs, batch: Batch) -> Tensor:
     return F.cross_entropy(logits, targets.dense(batch.indices), reduction="none")
 
 
+def weighted(loss: PerImage, weights: Tensor) -> PerImage:
+    return lambda logits, batch: weights[batch.indices] * loss(logits, batch)
+
+
 def with_part_term(job: Job, found: Survey, label_loss: PerImage) -> PerImage:
     """Fit U, and make `label_loss` the first term of the joint loss. Without part labels it stays as it is."""
     features = found.features
     part_labels = found.part_labels
     estimate = found.estimate
+    if job.first_labels is not None:
+        label_loss = weighted(label_loss, torch.where(job.first_labels >= 0, REVIEWED_WEIGHT, 1))
     if part_labels is None:
         return label_loss
     standardise = Standardiser(features)
