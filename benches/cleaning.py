@@ -103,7 +103,7 @@ def outliers(sets: dict[str, ImageSet], _: argparse.Namespace) -> None:
         trial = Trial(sets[own])
         features, truth = trial.features[:3000], trial.truth[:3000]
         labels = np.where(rng.random(len(truth)) < 0.11, rng.permutation(truth), truth)
-        _, plain_accuracy = trial.run(labels, features)
+        plain_accuracy = trial.run(labels, features)[1]
         for share in (0.02, 0.2):
             count = round(len(labels) * share / (1 - share))
             mixed = np.concatenate([features, sets[other].features("train", BACKBONE)[:count]])
@@ -162,7 +162,7 @@ def duplicates(sets: dict[str, ImageSet], _: argparse.Namespace) -> None:
     def crop(picture: Image.Image) -> Image.Image:
         share = rng.uniform(0.7, 0.95)
         left, top = rng.uniform(0, 1 - share, 2)
-        return picture.crop(tuple(np.tile(picture.size, 2) * [left, top, left + share, top + share]))  # type: ignore[arg-type]
+        return picture.crop(tuple(np.tile(picture.size, 2) * [left, top, left + share, top + share]))
 
     def recompress(picture: Image.Image) -> Image.Image:
         file = io.BytesIO()
@@ -170,7 +170,7 @@ def duplicates(sets: dict[str, ImageSet], _: argparse.Namespace) -> None:
         return Image.open(file)
 
     def blur(picture: Image.Image) -> Image.Image:
-        return picture.filter(ImageFilter.GaussianBlur(min(picture.size) / 40))
+        return picture.filter(ImageFilter.GaussianBlur(min(picture.size) / 20))
 
     changes = {"Resized": recompress, "Mirrored": ImageOps.mirror, "Cropped": crop, "Blurred": blur}
     model, side = BACKBONES[BACKBONE]

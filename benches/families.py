@@ -3,8 +3,8 @@
     python benches/families.py [FAMILY ...]
 
 Each runs in a process of its own, with random weights. "Alike" means that `run.probabilities` equals plain timm's on
-the saved folder, and that the saved model gives what the trained one gave. Families with no model below --max-weights are
-listed and not tried.
+the saved folder, and that the saved model gives what the trained one gave. A family with no model below --max-weights
+is listed and not tried.
 """
 
 import argparse

@@ -67,9 +67,9 @@ def score(problem: Problem, ours: Findings, cleanlab: Findings, ce: Findings) ->
         accuracy=accuracy(ours),
         cleanlab_accuracy=accuracy(cleanlab),
         ce_accuracy=accuracy(ce),
-        below_001=np.sum(ours.quality < 0.01),
+        below_001=int(np.sum(ours.quality < 0.01)),
         wrong_below_001=np.sum(wrong[ours.quality < 0.01]),
-        below_05=np.sum(ours.quality < 0.5),
+        below_05=int(np.sum(ours.quality < 0.5)),
         wrong_below_05=np.sum(wrong[ours.quality < 0.5]),
     )
 

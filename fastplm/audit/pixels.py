@@ -11,7 +11,7 @@ from ..data.splits import Split
 from ..loaders.base import spans
 
 HASH_SIDE = 8  # pixels
-SHARPNESS_SIDE = 128
+SHARPNESS_SIDES = (128, 32)  # the second is for small images, which the pack has enlarged
 BLANK_CONTRAST = 8  # levels of 255, between an image's lightest and darkest spot
 BLURRY_SHARE = 0.5  # of the median sharpness
 BLURRY_DEVIATIONS = 4
@@ -23,7 +23,7 @@ class Impressions(NamedTuple):
     mirrored_hashes: np.ndarray
     contrast: np.ndarray
     sharpness: np.ndarray
-    """Second differences over first ones, which depends neither on contrast nor on how much is shown."""
+    """[N, sides]: second differences over first ones, which depends neither on contrast nor on how much is shown."""
 
     @property
     def is_blank(self) -> np.ndarray:
@@ -35,10 +35,10 @@ class Impressions(NamedTuple):
             return np.zeros(len(self.hashes))
         logs = np.log(self.sharpness + 1e-6)
         shown = logs[~self.is_blank]
-        median = np.median(shown)
-        deviation = 1.48 * np.median(np.abs(shown - median))
-        limit = median - max(-np.log(BLURRY_SHARE), min(BLURRY_DEVIATIONS * deviation, 1))
-        return np.where((logs < limit) & ~self.is_blank, np.exp(median - logs), 0)
+        median = np.median(shown, 0)
+        deviation = 1.48 * np.median(np.abs(shown - median), 0)
+        limit = median - np.clip(BLURRY_DEVIATIONS * deviation, -np.log(BLURRY_SHARE), 1)
+        return np.where((logs < limit).any(1) & ~self.is_blank, np.exp(median - logs).max(1), 0)
 
 
 def shrink(pixels: np.ndarray, side: int) -> Tensor:
@@ -58,7 +58,8 @@ def look_at(split: Split) -> Impressions:
     for span in spans(len(split.labels), max(1, 2**20 // split.loader.pack.side**2)):
         pixels = split.read(span)
         small = shrink(pixels, HASH_SIDE).float()
-        pieces.append((_hash(small), _hash(small.flip(3)), contrast_of(pixels), _sharpness(pixels)))
+        sharpness = np.stack([_sharpness(pixels, side) for side in SHARPNESS_SIDES], 1)
+        pieces.append((_hash(small), _hash(small.flip(3)), contrast_of(pixels), sharpness))
     return Impressions(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
@@ -69,8 +70,8 @@ def _hash(small: Tensor) -> np.ndarray:
     return np.packbits(bits.numpy(), axis=1).view(np.uint64)[:, 0]
 
 
-def _sharpness(pixels: np.ndarray) -> np.ndarray:
-    planes = shrink(pixels, SHARPNESS_SIDE)
+def _sharpness(pixels: np.ndarray, side: int) -> np.ndarray:
+    planes = shrink(pixels, side)
     green = planes[:, planes.shape[1] // 2].float()
     first = [green.diff(dim=axis) for axis in (1, 2)]
     second = [steps.diff(dim=axis) for axis, steps in enumerate(first, 1)]

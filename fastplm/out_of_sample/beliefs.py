@@ -31,6 +31,9 @@ class Beliefs(NamedTuple):
         """Each image's likeliest class [N]."""
         return self.likeliest.gather(1, self.chances.argmax(1, keepdim=True))[:, 0]
 
+    def take(self, rows: Rows) -> Self:
+        return self._replace(chances=self.chances[rows], likeliest=self.likeliest[rows])
+
     def dense(self, rows: Rows = slice(None)) -> Tensor:
         chances = self.chances[rows]
         return chances.new_zeros(len(chances), self.classes).scatter_(1, self.likeliest[rows], chances)

@@ -1,5 +1,6 @@
 """Estimate each image's true class, and T, from fixed features, without letting its own label or a twin's vote."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,33 @@ class Estimate(NamedTuple):
     """[N]"""
     log_likelihoods: Tensor
     """Of a fixed sample of the labels, each under a fit that has not seen it. Better features raise them."""
+    separation: float
+    """As `Evidence.separation`."""
+
+    def among_others(self, rows: Tensor, labels: Tensor) -> "Estimate":
+        """For all images [N], of which this estimate is about `rows`. The others' labels stand, and are not judged."""
+
+        def filled(own: Tensor, others: Tensor) -> Tensor:
+            return others.index_copy(0, rows, own)
+
+        def widened(beliefs: Beliefs) -> Beliefs:
+            places = torch.arange(beliefs.chances.shape[1], device=labels.device)
+            chances = filled(beliefs.chances, (places == 0).float().expand(len(labels), -1))
+            return Beliefs(
+                chances, filled(beliefs.likeliest, (labels[:, None] + places) % beliefs.classes), beliefs.classes
+            )
+
+        verdict = Verdict(
+            filled(self.verdict.predicted, labels),
+            filled(self.verdict.p_label, torch.full(labels.shape, NOT_JUDGED, device=labels.device)),
+            filled(self.verdict.judged, torch.zeros_like(labels, dtype=torch.bool)),
+            self.verdict.confusable,
+        )
+        probs, targets, soft_targets = map(widened, (self.probs, self.targets, self.soft_targets))
+        folds = filled(self.folds, torch.zeros_like(labels))
+        return Estimate(
+            probs, targets, soft_targets, self.transition, verdict, folds, self.log_likelihoods, self.separation
+        )
 
 
 def estimate_noise(
@@ -48,6 +76,7 @@ def estimate_noise(
     twins: np.ndarray | None = None,
     known: Tensor | None = None,
     votes: Votes | None = None,
+    max_separation: float = math.inf,
 ) -> Estimate:
     """Judge every label from features that were not trained on it.
 
@@ -62,6 +91,8 @@ def estimate_noise(
         known: [N], the true class where a person has checked the label, and else -1. `labels` stay as first given,
             since a label that proved wrong tells of the others.
         votes: All labels, where images have several. `labels` then holds each image's commonest.
+        max_separation: For adapted features, the frozen ones' `separation`. Training pulls apart even classes that
+            overlap, which must not make the estimate bolder.
 
     Returns:
         An estimate with `transition` [C, C], and a `verdict` with `predicted`, `p_label` and `judged`, each [N].
@@ -80,7 +111,7 @@ def estimate_noise(
     else:
         mapped = features if linear or len(labels) > KERNEL_UP_TO else kernel_features(features)
         first_fit = Ridge(mapped, folds).fit(Beliefs.certain(best_labels(labels, known), classes))
-        story = Rounds(first_fit, labels, folds, learnable, transition, known).weigh_stories()
+        story = Rounds(first_fit, labels, folds, learnable, transition, known, max_separation).weigh_stories()
         if votes is not None:
             is_open = (learnable[labels] & (known < 0))[:, None]
             chances = torch.where(is_open, weigh_votes(story.probs, votes).chances, story.posterior.chances)
@@ -126,7 +157,16 @@ def _conclude(
     is_known = known >= 0
     verdict = Verdict(best_labels(predicted, known), torch.where(is_known, 1, p_label), judged | is_known, confusable)
     soft_targets = _soften(story, learned[labels] & ~is_known)
-    return Estimate(story.probs, story.posterior, soft_targets, story.transition, verdict, folds, story.log_likelihoods)
+    return Estimate(
+        story.probs,
+        story.posterior,
+        soft_targets,
+        story.transition,
+        verdict,
+        folds,
+        story.log_likelihoods,
+        story.separation,
+    )
 
 
 def _is_recognised(story: Story, labels: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class Sums(NamedTuple):
     def __add__(self, other: Any) -> "Sums":
         return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
-    def __sub__(self, other: "Sums") -> "Sums":
+    def __sub__(self, other: Any) -> "Sums":
         return Sums(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))
 
     def covariation(self) -> Tensor:

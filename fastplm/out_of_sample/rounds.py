@@ -37,6 +37,7 @@ class Story(NamedTuple):
     transition: Tensor
     log_likelihoods: Tensor
     """Of the labels of a fixed sample of the images."""
+    separation: float = 0
 
     def mixed_with(self, other: "Story", share: float) -> "Story":
         return Story(
@@ -44,6 +45,7 @@ class Story(NamedTuple):
             self.posterior.mixed_with(other.posterior, share),
             self.transition.lerp(other.transition, share),
             self.log_likelihoods.lerp(other.log_likelihoods, share),
+            max(self.separation, other.separation),
         )
 
 
@@ -55,6 +57,7 @@ class Rounds:
     learnable: Tensor
     given_transition: Tensor | None
     known: Tensor
+    max_separation: float
 
     def weigh_stories(self) -> Story:
         """One story has evenly spread noise, and the other any T. The result is their mixture."""
@@ -80,6 +83,7 @@ class Rounds:
             if number > 0:
                 fit = fit.ridge.fit(targets, fit.power)
             evidence = gather_evidence(fit, self.labels, targets, votes, self.known)
+            evidence = evidence._replace(separation=min(evidence.separation, self.max_separation))
             sampled = evidence.take(sample)
             counter = Counter(sampled.candidates, self.folds[sample], self.learnable)
             chances = _chances(transition, sampled)
@@ -97,7 +101,7 @@ class Rounds:
             cannot_be_judged = ~self.learnable[self.labels] & (self.known < 0)
             targets = keeping_labels(Beliefs(posterior, evidence.candidates, classes), cannot_be_judged)
             votes = probs.best()
-        return Story(probs, targets, transition, likeliest.log_likelihoods), likeliest
+        return Story(probs, targets, transition, likeliest.log_likelihoods, evidence.separation), likeliest
 
     def _sample(self) -> Tensor:
         rows = torch.where(self.learnable[self.labels])[0]

@@ -86,7 +86,7 @@ class Desk:
         """Always a new JPEG, which every browser shows and which holds nothing but pixels."""
         (image,) = self.catalogue.images.slice(self._checked(number), 1).to_pylist()
         side = int(np.clip(side, 16, MAX_SIDE))
-        source = source_of(image["source"]) if image["source"] else None
+        source: Any = source_of(image["source"]) if image["source"] else None
         try:
             picture, _ = load_upright(source, side // 4, self.ranges)
         except Exception as error:  # from memory, or moved since; decoders raise a dozen types

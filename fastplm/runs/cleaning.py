@@ -136,9 +136,9 @@ def _users_table(out: Path, data: Path | None, config: dict[str, Any], rows: lis
     """With the user's own columns and rows; None unless DATA is a table that names its images."""
     if data is None or not data.is_file() or data.suffix.lower() not in TABLE_SUFFIXES:
         return None
-    options = Config(**{f"{role}_column": config.get(f"{role}_column") for role in ROLES})
-    table = read_table(data, [config.get(f"{role}_column") for role in ROLES])
-    roles, free = assign_roles(table, options)
+    chosen: dict[str, Any] = {f"{role}_column": config.get(f"{role}_column") for role in ROLES}
+    table = read_table(data, list(chosen.values()))
+    roles, free = assign_roles(table, Config(**chosen))
     if table.holds_images(roles["path"]) or table.class_names:
         return None
     paths = table.texts(roles["path"])

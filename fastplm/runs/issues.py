@@ -83,7 +83,7 @@ def find_issues(
 
 def _copies(images: AllImages, duplicates: list[Duplicate]) -> Iterator[Issue]:
     """The first of a set of copies is no duplicate, so that dropping all duplicates leaves one."""
-    likeness = {}
+    likeness: dict[int, float] = {}
     sets = DisjointSet()
     for first, second, own in sorted(duplicates, key=lambda pair: pair.likeness):
         likeness |= {first: own, second: own}

@@ -61,4 +61,4 @@ def draw_maps(stored: Path, classes: list[str], out: Path) -> None:
         axes.set_ylabel(maps.titles[row] if column == 0 else "", fontsize=9)
     out.parent.mkdir(parents=True, exist_ok=True)
     can_be_marked = out.suffix.lower() in (".png", ".pdf", ".svg")
-    figure.savefig(out, **({"metadata": {"Creator": MARK}} if can_be_marked else {}))
+    figure.savefig(out, metadata={"Creator": MARK} if can_be_marked else None)

@@ -30,7 +30,7 @@ def read_splits(data: Any, val: Any, test: Any, config: Config) -> Splits:
     classes = set(splits.train.labels)
     given = {name: part for name, part in (("val", val), ("test", test)) if part is not None}
     held = {name: read_samples(part, config, name, classes) for name, part in given.items()}
-    splits = replace(splits, **held)  # type: ignore[arg-type]
+    splits = replace(splits, **held)
     _refuse_unused_columns(splits, config)
     return splits
 

@@ -37,7 +37,7 @@ def is_run_folder(folder: str) -> bool:
 
 def read_folder(folder: Path, max_depth: int | None = None) -> Samples:
     """Every file below `folder` that may be an image, without labels. The other files are in `skipped`."""
-    paths = []
+    paths: list[str] = []
     images = []
     skipped = []
     ancestors: dict[str, tuple[str, ...]] = {}

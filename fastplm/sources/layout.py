@@ -119,7 +119,7 @@ def _is_only_a_container(name: str) -> bool:
 
 def _splits_within_classes(children: dict[str, list[Folder]], depth: int) -> dict[Folder, str]:
     """For cat/train/1.jpg beside cat/test/2.jpg."""
-    found = {}
+    found: dict[Folder, str] = {}
     for folders in children.values():
         inner = _by_name(folders, depth + 1)
         for name, split in splits_among(inner).items():

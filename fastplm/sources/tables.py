@@ -81,7 +81,7 @@ def _read_images(table: Table, name: str, config: Config, splits: list[str] | No
         )
 
     rows = range(len(column))
-    names = [cell(row).get("path") if isinstance(cell(row), dict) else None for row in rows]
+    names: list[Any] = [cell(row).get("path") if isinstance(cell(row), dict) else None for row in rows]
     if not all(names) or len(set(names)) < len(names):
         names = [f"{file.name}/{row}" if file else str(row) for row in rows]
     return names, Lazy(fetch, len(names))

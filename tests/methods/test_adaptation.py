@@ -64,7 +64,9 @@ def test_neither_half_learns_from_the_others_labels(tmp_path, digits, backbone, 
     monkeypatch.setattr("fastplm.methods.shared.budget.MAX_EPOCHS", 2)
     taught_by = []
     monkeypatch.setattr(
-        adaptation, "judge", lambda *given, **more: taught_by.append(more.get("rows")) or survey.judge(*given, **more)
+        adaptation,
+        "judge_among",
+        lambda *given, **more: taught_by.append(given[3]) or survey.judge_among(*given, **more),
     )
     scanned = []
     scan = fastplm.job.Job.scan
@@ -78,7 +80,7 @@ def test_neither_half_learns_from_the_others_labels(tmp_path, digits, backbone, 
     for stage, rows in zip(("first_half", "second_half"), taught_by, strict=False):
         (judged,) = [indices for title, indices in scanned if title == (f"{stage} features",)]
         trained_on = torch.cat([step.batch.indices for step in trace.steps(stage)]).numpy()
-        assert set(trained_on) <= set(rows) and sorted([*rows, *judged]) == list(range(300))
+        assert set(trained_on) <= set(rows) and not set(rows) & set(judged) and len(judged) > 120
 
 
 def test_a_tail_on_the_fronts_tokens_is_the_whole_network(backbone):

@@ -32,7 +32,7 @@ from ...out_of_sample import Estimate
 from ...out_of_sample.folds import deal_folds
 from ...out_of_sample.ridge import ridge_head
 from .budget import afford, share_out
-from .survey import Survey, judge
+from .survey import Survey, judge, judge_among
 
 MIN_IMAGES = 200
 LEAST_ERROR = 0.003
@@ -156,7 +156,7 @@ def adapt(course: Course, found: Survey) -> Adapted:
     with job.timed("halves"):
         for half, name in enumerate(("first_half", "second_half")):
             others = np.flatnonzero(halves != half)
-            network, frozen_head = _train_half(course, found, name, np.flatnonzero(halves == half))
+            network, frozen_head = _train_half(course, found, name, np.setdiff1d(job.all_indices(), others))
             networks.append(network)
             if len(others):
                 adapted_features[others] = job.scan(network.features, job.images, f"{name} features", indices=others)
@@ -164,7 +164,7 @@ def adapt(course: Course, found: Survey) -> Adapted:
                 gains[others] -= _agrees(found.features[others], frozen_head, job.labels[others])
     with job.timed("transition"):
         both = torch.cat([Standardiser(values)(values) for values in (adapted_features, found.features)], 1)
-        estimate = judge(job, both, found.twins, found.outliers)
+        estimate = judge(job, both, found.twins, found.outliers, found.estimate.separation)
 
     likelihood_gains = estimate.log_likelihoods - found.estimate.log_likelihoods
     has_better_list, is_better = on_main(job.accelerator, lambda: (_is_gain(likelihood_gains), _is_gain(gains)))
@@ -191,7 +191,7 @@ def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> t
     trainable = np.intersect1d(rows, job.all_indices() if job.settings.freeze else job.train_indices)
     if len(trainable) < 2:
         return network.eval(), network.linear_head()
-    own = judge(job, found.features, found.twins, rows=rows, transition=found.estimate.transition)
+    own = judge_among(job, found.features, found.twins, rows, transition=found.estimate.transition)
     frozen_head = ridge_head(found.features[rows], own.targets, own.folds)
     network.set_head(*frozen_head)
     place_in_half = torch.zeros_like(job.labels)

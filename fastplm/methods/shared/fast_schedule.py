@@ -89,7 +89,9 @@ def train_frozen(job: Job, found: Survey) -> Outcome:
 
     loss = with_part_term(job, found, label_loss)
     if len(found.features) > FITTED_START_FROM:
-        found.network.set_head(*ridge_head(found.features, estimate.targets, estimate.folds))
+        outliers = found.outliers.is_outlier
+        rows = torch.where(~outliers)[0] if outliers.any() else slice(None)
+        found.network.set_head(*ridge_head(found.features[rows], estimate.targets.take(rows), estimate.folds[rows]))
     fit_head(job, found.network, found.features, loss)
     return Outcome(found.network, estimate=estimate, findings=found.findings(NONE_HELD))
 

@@ -4,6 +4,7 @@ Every method's list of wrong labels comes from here. Pretrained weights have see
 each train briefly on one half of the images, and give the features of the other half.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from torch import Tensor
 
 from ...audit.outliers import Outliers, find_outliers
 from ...audit.twins import find_twins, merge_groups, thumbnail_features
-from ...audit.verdicts import NOT_JUDGED
 from ...config.defaults import ADAMW_WEIGHT_DECAY
 from ...engine.checkpoints import random_state, set_random_state
 from ...engine.journal import Journal
@@ -106,7 +106,7 @@ def _survey_in_halves(job: Job, with_parts: bool) -> Survey:
         of_first_half = Standardiser(second_features)(second_features) * is_first
         of_second_half = Standardiser(features)(features) * ~is_first
         unseen = torch.cat([of_first_half, of_second_half], 1)
-        estimate = judge(job, unseen, twins, linear=len(unseen) >= LINEAR_FROM)
+        estimate = judge_among(job, unseen, twins, slice(None), linear=len(unseen) >= LINEAR_FROM)
     # A network that knows only these classes puts any image near one of them.
     return Survey(first, features, part_labels, estimate, groups, twins, Outliers.none(job.labels))
 
@@ -145,39 +145,44 @@ def _outliers(job: Job, features: Tensor, twins: np.ndarray) -> Outliers:
 
 
 def judge(
+    job: Job, features: Tensor, twins: np.ndarray, outliers: Outliers, max_separation: float = math.inf
+) -> Estimate:
+    """The estimate for all images. Outliers have no say in it, and are not judged."""
+    if not outliers.is_outlier.any():
+        return judge_among(job, features, twins, slice(None), max_separation=max_separation)
+    rows = torch.where(~outliers.is_outlier)[0]
+    estimate = judge_among(job, features, twins, rows.cpu().numpy(), max_separation=max_separation)
+    return estimate.among_others(rows, job.labels)
+
+
+def judge_among(
     job: Job,
     features: Tensor,
     twins: np.ndarray,
-    outliers: Outliers | None = None,
+    rows: np.ndarray | slice,
     *,
     linear: bool = False,
-    rows: np.ndarray | None = None,
     transition: Tensor | None = None,
+    max_separation: float = math.inf,
 ) -> Estimate:
-    """The estimate for all images, or for `rows` from their labels alone. An outlier's label is never upheld."""
-    chosen = slice(None) if rows is None else rows
+    """The estimate for `rows`, from their labels alone."""
     labels = job.labels
     known = None
     if job.first_labels is not None:
-        known = torch.where(job.first_labels >= 0, job.labels, -1)[chosen]
+        known = torch.where(job.first_labels >= 0, job.labels, -1)[rows]
         labels = torch.where(job.first_labels >= 0, job.first_labels, job.labels)
     votes = job.votes
-    if votes is not None and rows is not None:
-        votes = votes.of(torch.tensor(rows, device=job.device), len(labels))
-    estimate = estimate_noise(
-        features[chosen],
-        labels[chosen],
+    if votes is not None:
+        votes = votes.of(torch.arange(len(labels), device=job.device)[rows], len(labels))
+    return estimate_noise(
+        features[rows],
+        labels[rows],
         job.classes,
         job.given_transition if transition is None else transition,
         linear,
-        groups=None if job.groups is None else job.groups[chosen],
-        twins=twins[chosen],
+        groups=None if job.groups is None else job.groups[rows],
+        twins=twins[rows],
         known=known,
         votes=votes,
+        max_separation=max_separation,
     )
-    if outliers is None:
-        return estimate
-    verdict = estimate.verdict
-    is_upheld = outliers.is_outlier & (verdict.predicted == job.labels)
-    p_label = torch.where(is_upheld, NOT_JUDGED, verdict.p_label)
-    return estimate._replace(verdict=verdict._replace(p_label=p_label, judged=verdict.judged & ~is_upheld))
