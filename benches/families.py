@@ -3,7 +3,8 @@
     python benches/families.py [FAMILY ...]
 
 Each runs in a process of its own, with random weights. "Alike" means that `run.probabilities` equals plain timm's on
-the saved folder, and that the saved model gives what the trained one gave. A family with no model below --max-weights
+the saved folder, and that the saved model gives what the trained one gave, and also runs in bf16.
+ A family with no model below --max-weights
 is listed and not tried.
 """
 
@@ -25,6 +26,8 @@ import fastplm
 from fastplm import training
 from fastplm.console import console
 from fastplm.errors import first_line
+from fastplm.models.inference import Inference
+from fastplm.models.single_head import with_single_head
 
 SIZE_WORDS = (
     "atto",
@@ -81,6 +84,7 @@ def train_and_compare(name: str, size: int | None, scratch: Path) -> str:
     with torch.no_grad():
         served = model(torch.stack([transform(picture) for picture in pictures[:2]])).softmax(1).numpy()
         is_kept = torch.allclose(model(trained["images"]).softmax(1), trained["probs"], atol=0.01)
+    Inference(with_single_head(model, trained["images"][:1]), torch.device("cpu"), "bf16")(trained["images"])
     return "alike" if is_kept and np.allclose(run.probabilities(pictures[:2]), served, atol=0.01) else "DIFFERENT"
 
 

@@ -67,7 +67,8 @@ def is_first_process() -> bool:
 
 def show(text: str) -> None:
     if is_first_process():
-        print(text)
+        encoding = sys.stdout.encoding or "utf-8"  # which may lack a letter of a class's name
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @app.command()

@@ -25,7 +25,7 @@ MIN_DETAIL_CORRELATION = 0.97
 MAX_MEAN_DIFFERENCE = 16  # levels of 255; the same garment in another shade is another picture
 CROP_SIDES = range(20, COMPARE_SIDE + 1)
 MAX_STRETCH = 4  # pixels between a crop's width and height
-MIN_CROP_CORRELATION = 0.93
+MIN_CROP_CORRELATION = 0.9
 HOPEFUL_CORRELATION = 0.6  # on a coarse search, for a fine one to follow
 PAIRS_AT_ONCE = 512
 

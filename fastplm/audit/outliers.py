@@ -92,9 +92,14 @@ def _distances(cosines: Tensor) -> Tensor:
     return 1 - cosines.topk(min(NEAREST, cosines.shape[1]), 1).values.mean(1)
 
 
+def _quantile(values: Tensor, share: float) -> Tensor:
+    """torch's own needs float64, which some devices lack."""
+    return values.sort().values[round(share * (len(values) - 1))]
+
+
 def _limit(distances: Tensor) -> Tensor:
-    median = distances.quantile(0.5)
-    return (median + FENCE * (distances.quantile(0.9) - median)).clamp_min(1e-3)
+    median = _quantile(distances, 0.5)
+    return (median + FENCE * (_quantile(distances, 0.9) - median)).clamp_min(1e-3)
 
 
 def _references(labels: Tensor) -> Tensor:
@@ -117,7 +122,7 @@ def _is_typical(labels: Tensor, neighbours: Tensor) -> Tensor:
     possible = torch.arange(NEIGHBOURS, device=labels.device) < (sizes[:, None] - 1)  # a small class has few to offer
     own = ((agrees & possible).sum(1) / possible.sum(1).clamp_min(1) - shares[labels]) / (1 - shares[labels] + 1e-6)
     around = own[neighbours].mean(1)
-    usual = around.quantile(0.75)
+    usual = _quantile(around, 0.75)
     return (usual >= MIN_AGREEMENT) & (around >= TYPICAL_AGREEMENT * usual) & (own > 0)
 
 

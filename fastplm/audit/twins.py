@@ -21,6 +21,7 @@ CLOSE = 0.35  # of the distance to the last of those neighbours
 NEXT_FEW = 6
 STANDS_OUT = 0.6
 SAME = 1e-4  # 1 - cosine; copies differ by rounding at most
+MIN_MERGED_GROUPS = 32
 MIN_GROUPS = 5
 """Groups grow only so far that a class of the average size is left this many, or a tight class would be one group."""
 
@@ -63,13 +64,16 @@ def nearest_pairs(features: Tensor) -> np.ndarray:
     return np.unique(np.sort(np.concatenate(pairs), 1), axis=0)
 
 
-def merge_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
-    """Images that share a group of either kind [N] share one in the result [N]."""
-    if second is None:
-        return first
-    _, second = np.unique(second, return_inverse=True)
-    offset = first.max() + 1
-    return _components(offset + second.max() + 1, first, offset + second)[first]
+def merge_groups(twins: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The user's groups [N], joined where twins [N] link them; but not so far that they would chain into a few."""
+    if groups is None:
+        return twins
+    _, groups = np.unique(groups, return_inverse=True)
+    _, first_twins, twin_of = np.unique(twins, return_index=True, return_inverse=True)
+    links = np.unique(np.stack([groups, groups[first_twins][twin_of]], 1), axis=0)
+    links = links[links[:, 0] != links[:, 1]]
+    count = groups.max() + 1
+    return _join_up_to(max(2, count // MIN_MERGED_GROUPS), count, links[:, 0], links[:, 1])[groups]
 
 
 def thumbnail_features(pixels: Tensor) -> Tensor:

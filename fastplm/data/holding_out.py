@@ -20,7 +20,10 @@ def hold_out(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) ->
     by_class = shuffled[np.argsort(labels[members[shuffled]], kind="stable")]
     classes = labels[members[by_class]]
     class_sizes = np.bincount(classes, sizes[by_class]).astype(int)
-    taken_so_far = np.cumsum(sizes[by_class]) - (np.cumsum(class_sizes) - class_sizes)[classes]
-    held_groups = groups[members[by_class[taken_so_far <= class_sizes[classes] * HELD_OUT_SHARE]]]
+    quotas = class_sizes[classes] * HELD_OUT_SHARE
+    offered = sizes[by_class] * (sizes[by_class] <= quotas)  # a group that is too large must not block the others
+    offered_by_class = np.bincount(classes, offered).astype(int)
+    taken_so_far = np.cumsum(offered) - (np.cumsum(offered_by_class) - offered_by_class)[classes]
+    held_groups = groups[members[by_class[(offered > 0) & (taken_so_far <= quotas)]]]
     is_held = np.isin(groups, held_groups)
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)

@@ -71,7 +71,10 @@ def begin(folder: Path, config: dict[str, Any], differences_from: Callable[[dict
     changes = ", ".join(differences_from(stored))
     if changes and finished:
         raise InputError(f"{folder} holds a finished run that differs in {changes}. Change --out.")
-    if changes:
+    if changes and not any((folder / CHECKPOINTS).glob("[0-8]*.pt")):  # only the survey's, set aside from 900 on
+        _remove_checkpoints(folder, "*.pt")
+        _write_json(folder / CONFIG, config)
+    elif changes:
         raise InputError(
             f"{folder} holds an unfinished run that differs in {changes}. "
             f"Change --out, or delete {folder / CHECKPOINTS} to start over."

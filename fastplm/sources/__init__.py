@@ -72,7 +72,7 @@ def _training_split(samples: Samples, origin: object) -> Splits:
 
 
 def _divide(samples: Samples, origin: object) -> Splits:
-    if samples.splits is None or set(samples.splits) == {"train"}:
+    if samples.splits is None or set(samples.splits) <= {"train"}:
         return _training_split(samples, origin)
     if "train" not in samples.splits:
         found = ", ".join(sorted(set(samples.splits)))

@@ -49,6 +49,19 @@ class Table:
             texts += map(as_text, chunk.to_pylist())
         return texts
 
+    def take_texts(self, name: str) -> list[str]:
+        """As `texts`, but the column leaves the table a piece at a time, so that it is never in memory twice."""
+        if not isinstance(self.columns[name], pa.ChunkedArray):
+            return self.texts(name)
+        pieces = self.columns[name].chunks[::-1]
+        self.columns[name] = []
+        texts: list[str] = []
+        while pieces:
+            texts += map(as_text, pieces.pop().to_pylist())
+            if len(pieces) % 64 == 1:
+                pa.default_memory_pool().release_unused()
+        return texts
+
     def labels(self, name: str, spell: Callable[[Any], str] = as_label) -> list[str]:
         """Equal cells share one string, and are spelt once."""
         column = self.columns[name]

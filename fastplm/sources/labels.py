@@ -9,7 +9,7 @@ from ..errors import InputError
 
 GAPS = {"nan", "NaN", "NAN", "<NA>", "#N/A", "NaT"}
 """What programs write for a missing value. `NA`, `None` and `null` are also names of real classes."""
-INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 WHOLE_FLOAT = re.compile(r"(-?\d+)\.0*")
 PRINTED_SCALAR = re.compile(r"(?:tensor|array|np\.\w+)\(\[?(-?[\d.]+|nan)\]?(?:, [^()]*)?\)")
 PRINTED_LIST = re.compile(r"\[(?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*\]")

@@ -39,4 +39,5 @@ def _with_repeated_paths(paths: list[str]) -> list[int]:
     """And rarely another row. Hashes take a tenth of the memory of a set."""
     hashes = np.fromiter(map(hash, paths), np.int64, len(paths))
     ordered = np.sort(hashes)
-    return np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])).tolist()
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.flatnonzero(np.isin(hashes, repeated)).tolist() if len(repeated) else []

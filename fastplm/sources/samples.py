@@ -60,7 +60,8 @@ class Samples:
 
     def __post_init__(self) -> None:
         spelling = {label: normalise_label(label) for label in set(self.labels)}
-        self.labels = [spelling[label] for label in self.labels]
+        if any(label != spelt for label, spelt in spelling.items()):
+            self.labels = [spelling[label] for label in self.labels]
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -1,6 +1,7 @@
 """Recognise the training, validation and test data by their names."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 SPLIT_WORDS = {
@@ -15,7 +16,7 @@ FILLERS = ("set", "sets", "data", "dataset", "split", "images", "image", "imgs",
 def words_of(name: str) -> list[str]:
     """`PublicTest`, `train_set2` and `trainset` each have two. Numbers are left out."""
     words: list[str] = []
-    for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name):
+    for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", unicodedata.normalize("NFKC", name)):
         joined = re.fullmatch(f"({'|'.join(SPLIT_WORDS)})({'|'.join(FILLERS)})", word.lower())
         words += joined.groups() if joined else [word.lower()]
     return words

@@ -126,6 +126,8 @@ def _read_json(file: TextIO, path: Path) -> Table:
             count += 1
     except (json.JSONDecodeError, AttributeError, TypeError) as error:
         raise InputError(f"Record {count + 1} of {path} is not a JSON object: {first_line(error)}") from error
+    if not count:
+        raise InputError(f"{path} is empty.")
     return Table(columns, path)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..config import Config
 from ..errors import InputError
@@ -37,7 +38,7 @@ def assign_roles(table: Table, config: Config, labelled: bool = True) -> tuple[d
 
 
 def table_samples(table: Table, config: Config, labelled: bool = True) -> Samples:
-    """Without `labelled`, as for prediction, only the images are read."""
+    """Without `labelled`, as for prediction, only the images are read. The table is used up."""
     roles, free = assign_roles(table, config, labelled)
     splits = read_split_cells(table, roles["split"]) if "split" in roles else None
     paths, images = _read_images(table, roles["path"], config, splits)
@@ -57,6 +58,8 @@ def table_samples(table: Table, config: Config, labelled: bool = True) -> Sample
 
     classes = table.class_names.get(roles["label"])
     samples = Samples(paths, labels, images, [], classes, cells_of("group"), splits, cells_of("annotator"), roles)
+    table.columns.clear()
+    pa.default_memory_pool().release_unused()
     return merge_repeats(samples.without(_unusable_rows(samples, roles)))
 
 
@@ -66,7 +69,7 @@ def _read_images(table: Table, name: str, config: Config, splits: list[str] | No
     if image_root and not image_root.is_dir():
         raise InputError(f"--image-root {image_root} is not a folder.")
     if not table.holds_images(name):
-        paths = table.texts(name)
+        paths = table.take_texts(name)
         return paths, locate(paths, file, image_root, splits)
 
     column = table.columns[name]

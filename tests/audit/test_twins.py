@@ -36,8 +36,15 @@ def test_twins_are_found_without_comparing_all_pairs(monkeypatch, jitter, share)
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(-5, 30)), min_size=1, max_size=20))
 def test_merged_groups_part_neither_kind(rows):
-    first, second = np.array(rows).T
+    loners = np.arange(100, 900)
+    first, second = (np.concatenate([column, loners]) for column in np.array(rows).T)
     merged = merge_groups(first, second)
     for groups in (first, second):
         assert len(set(zip(groups, merged, strict=True))) == len(set(groups))
-    assert len(set(merge_groups(np.arange(len(rows)), second))) == len(set(second))
+    assert len(set(merge_groups(np.arange(len(first)), second))) == len(set(second))
+
+
+def test_twins_do_not_chain_a_users_groups_into_one():
+    images = np.arange(600)
+    merged = merge_groups((images + 1) // 2, images // 2)
+    assert len(set(merged)) >= 32 and (merged[::2] == merged[1::2]).all()

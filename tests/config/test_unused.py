@@ -29,7 +29,7 @@ def few(digits):
         ({"method": "dmi", "part_size": 9}, "dmi has no use for --part-size"),
         ({"method": "plm-forward", "part_weight": 2}, "no use for --part-weight"),
         ({"method": "nested", "noise_rate": 0.2}, "only with --variant co-teaching"),
-        ({"pad": 2}, "--pad would have no effect"),
+        ({"pad": 2, "freeze": True}, "--pad would have no effect"),
     ],
 )
 def test_an_option_without_effect_is_refused_before_packing(tmp_path, few, backbone, options, message):
@@ -55,7 +55,8 @@ def test_anchors_are_honoured_where_they_are_accepted(tmp_path, few, quick):
 def test_the_default_records_what_ran_and_still_knows_a_run_of_release_0_2(tmp_path, few, backbone):
     options = {"model": backbone, "image_size": 32, "epochs": 1}
     config = fastplm.train(few, tmp_path, **options).config
-    assert [config[name] for name in ("u_form", "anchors", "anchor_filter", "flip")] == ["factored", None, None, False]
-    as_stored_then = {**config, "u_form": "full", "anchors": 10, "anchor_filter": True, "flip": True}
+    assert [config[name] for name in ("u_form", "anchors", "anchor_filter", "flip")] == ["factored", None, None, True]
+    as_stored_then = {**config, "u_form": "full", "anchors": 10, "anchor_filter": True, "freeze": True, "pad": 0}
+    del as_stored_then["adapt"]
     (tmp_path / "config.json").write_text(json.dumps(as_stored_then))
     assert fastplm.train(few, tmp_path, **options).config == as_stored_then

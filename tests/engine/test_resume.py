@@ -93,7 +93,10 @@ def test_killed_rounds_end_as_unbroken_ones(tmp_path, digits, backbone, at_steps
 
 
 def test_a_long_pass_goes_on_from_its_last_piece(tmp_path, digits, backbone, monkeypatch):
-    options, data = {"model": backbone, "image_size": 32, "epochs": 1}, (digits[0][:300], digits[1][:300])
+    options, data = (
+        {"model": backbone, "image_size": 32, "epochs": 1, "freeze": True},
+        (digits[0][:300], digits[1][:300]),
+    )
     monkeypatch.setitem(scanning.PIECE, "cpu", 64)
     whole, passes, infer = fastplm.train(data, tmp_path / "whole", **options), itertools.count(1), scanning.infer
     monkeypatch.setattr(scanning, "infer", lambda *given: every(5)(next(passes), None) or infer(*given))

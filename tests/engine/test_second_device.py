@@ -10,6 +10,8 @@ CHOSEN = [
     "methods/test_methods.py::test_crop_strategies[torch-emphasized-fast]",
     "engine/test_resume.py::test_ctrl_c_saves_the_very_step",
     "test_training.py::test_a_pretrained_backbone_moves_only_unless_frozen[False-fast]",
+    "methods/test_adaptation.py::test_neither_half_learns_from_the_others_labels[0]",
+    "runs/test_corrections.py::test_the_model_learns_a_kept_label_against_its_own_view",
 ]
 
 

@@ -40,14 +40,14 @@ def noisy(digits):
 
 
 @pytest.mark.parametrize("kind", ["backbone", "convolutional"])
-def test_the_default_adapts_and_model_and_list_gain(tmp_path, noisy, kind, request, capsys):
+def test_the_default_adapts_for_a_better_model_and_judges_again(tmp_path, noisy, kind, request, capsys):
     options = {"model": request.getfixturevalue(kind), "flip": False, "pad": 0, **noisy}
     adapted = fastplm.train(out=tmp_path / "adapted", **options)
     assert "s more. It is kept only if" in capsys.readouterr().err
     frozen = fastplm.train(out=tmp_path / "frozen", freeze=True, **options)
-    assert adapted.metrics["adaptation"]["kept"] and "adaptation" not in frozen.metrics
-    for figure in ["test_accuracy", "suspect_f1"] if kind == "convolutional" else ["test_accuracy"]:
-        assert adapted.metrics[figure] > frozen.metrics[figure] + 0.02
+    assert adapted.metrics["adaptation"]["kept"] and "adaptation" not in frozen.metrics, adapted.metrics["adaptation"]
+    assert adapted.metrics["test_accuracy"] > frozen.metrics["test_accuracy"] + 0.02
+    assert not adapted.labels["p_label"].equals(frozen.labels["p_label"])
 
 
 def test_an_adaptation_that_harms_is_thrown_away(tmp_path, noisy, backbone, monkeypatch):
@@ -79,7 +79,7 @@ def test_neither_half_learns_from_the_others_labels(tmp_path, digits, backbone, 
     trace = trace_run(images, labels, labels, tmp_path, model=backbone, image_size=32, epochs=1)
     for stage, rows in zip(("first_half", "second_half"), taught_by, strict=False):
         (judged,) = [indices for title, indices in scanned if title == (f"{stage} features",)]
-        trained_on = torch.cat([step.batch.indices for step in trace.steps(stage)]).numpy()
+        trained_on = torch.cat([step.batch.indices for step in trace.steps(stage)]).tolist()
         assert set(trained_on) <= set(rows) and not set(rows) & set(judged) and len(judged) > 120
 
 

@@ -335,7 +335,7 @@ KEEP_ALL = ("methods.shared.selection.dropped_share", lambda *_: 0)
 TARGETS = Defining(learns_the_estimated_classes, "methods.shared.fast_schedule.target_loss", given_labels)
 
 PAPER = {"schedule": "paper", "lr": 0.03, "epochs": 4}
-FROZEN = {"model": "backbone", "image_size": 32, "lr": 0.03}
+FROZEN = {"model": "backbone", "image_size": 32, "lr": 0.03, "freeze": True}
 RATE = {"noise_rate": NOISE_RATE}
 SHORT = {"epochs": 2}
 LONG = {"epochs": 10}
@@ -452,11 +452,11 @@ CASES = {
 
 @pytest.fixture
 def run_case(tmp_path, digits, backbone):
-    images, true_labels = (values[digits[1] < CLASSES][:140] for values in digits)
-    labels = true_labels.copy()
-    labels[::4] = (labels[::4] + 1 + np.arange(35) % 2) % CLASSES
-
     def run(case):
+        count = 400 if "frozen" in case else 140  # random weights give weak features
+        images, true_labels = (values[digits[1] < CLASSES][:count] for values in digits)
+        labels = true_labels.copy()
+        labels[::4] = (labels[::4] + 1 + np.arange(count // 4) % 2) % CLASSES
         options = {"model": "lenet5", "flip": False, "pad": 0, "epochs": 6, "batch_size": 16, "lr": 0.002}
         options |= CASES[case][0]
         if options["model"] == "backbone":

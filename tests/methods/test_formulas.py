@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import timm
 import torch
 from torch import tensor
 
@@ -199,6 +200,6 @@ def test_dropout_only_in_training_and_on_both_of_vggs_wide_layers():
     assert not torch.allclose(dropped.train()(images), network(images))
     torch.testing.assert_close(dropped.eval()(images), network(images))
     with torch.device("meta"):
-        vgg, widths = Network(create_model("vgg11_bn", 3, 32, False)), []
+        vgg, widths = Network(timm.create_model("vgg11_bn", num_classes=3)), []
         masked_logits(vgg, torch.zeros(2, 3, 32, 32), *[lambda rows: widths.append(rows.shape[1]) or rows] * 2)
     assert widths == [4096, 4096]

@@ -77,7 +77,7 @@ def test_several_passes_a_step_compile(tmp_path, four_digits, method, require):
         fastplm.train(out=tmp_path / str(on), compile=on, precision="fp32", **four_digits, **options)
         for on in (False, True)
     ]
-    torch.testing.assert_close(*(run.model.fc.weight for run in runs), atol=1e-3, rtol=0)
+    torch.testing.assert_close(*(run.model.fc2.weight for run in runs), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("schedule", ["paper", "fast"])

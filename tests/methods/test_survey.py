@@ -75,7 +75,7 @@ def test_copies_neither_empty_the_list_nor_cross_a_split(tmp_path, noisy, backbo
 
 def test_the_group_column_keeps_a_patients_images_together(tmp_path, noisy):
     images, labels, _ = noisy
-    groups = np.arange(150) // 3
+    groups = np.arange(150) // 2
     rows = ["file,Patient ID,label"]
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         Image.fromarray(image).save(tmp_path / f"{number}.png")

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...config.defaults import ADAMW_WEIGHT_DECAY
@@ -29,8 +28,9 @@ from ...models.heads import Standardiser
 from ...models.network import Network
 from ...models.tail import Tail, can_split, front_tokens
 from ...out_of_sample import Estimate
+from ...out_of_sample.beliefs import Beliefs
 from ...out_of_sample.folds import deal_folds
-from ...out_of_sample.ridge import ridge_head
+from ...out_of_sample.ridge import HEAD_FOLDS, Ridge, ridge_head
 from .budget import afford, share_out
 from .survey import Survey, judge, judge_among
 
@@ -45,7 +45,6 @@ BATCH_NORM_RATE = 3e-4
 OTHER_RATE = 3e-5
 FOLLOWING = 0.5
 """How far a target moves from the estimate's view of an image towards the learning network's own."""
-ROWS_AT_ONCE = 4096
 MAX_SHIFT = 3  # of a target's logits, so that a network cannot talk itself out of a whole class
 
 
@@ -66,7 +65,7 @@ class Adapted(NamedTuple):
     estimate: Estimate
     """Of the two rounds' estimates, the one that explains unseen labels better."""
     gain: float
-    """In how often a half's network agrees with the other half's given labels, against a head on frozen features."""
+    """In how often a linear head gives a held-out label, on adapted features against frozen ones."""
     is_better: bool
 
 
@@ -156,24 +155,31 @@ def adapt(course: Course, found: Survey) -> Adapted:
     with job.timed("halves"):
         for half, name in enumerate(("first_half", "second_half")):
             others = np.flatnonzero(halves != half)
-            network, frozen_head = _train_half(course, found, name, np.setdiff1d(job.all_indices(), others))
+            network = _train_half(course, found, name, np.setdiff1d(job.all_indices(), others))
             networks.append(network)
             if len(others):
                 adapted_features[others] = job.scan(network.features, job.images, f"{name} features", indices=others)
-                gains[others] += _agrees(adapted_features[others], network.linear_head(), job.labels[others])
-                gains[others] -= _agrees(found.features[others], frozen_head, job.labels[others])
+                gains[others] = _agrees(job, found, adapted_features, others) - _agrees(
+                    job, found, found.features, others
+                )
     with job.timed("transition"):
         both = torch.cat([Standardiser(values)(values) for values in (adapted_features, found.features)], 1)
         estimate = judge(job, both, found.twins, found.outliers, found.estimate.separation)
 
     likelihood_gains = estimate.log_likelihoods - found.estimate.log_likelihoods
-    has_better_list, is_better = on_main(job.accelerator, lambda: (_is_gain(likelihood_gains), _is_gain(gains)))
+    has_better_list = on_main(job.accelerator, lambda: _is_gain(likelihood_gains))
+    is_better = on_main(job.accelerator, lambda: _is_gain(gains) or (has_better_list and gains.mean().item() > 0))
     return Adapted(_average(*networks), estimate if has_better_list else found.estimate, gains.mean().item(), is_better)
 
 
-def _agrees(features: Tensor, head: tuple[Tensor, ...], labels: Tensor) -> Tensor:
-    predicted = torch.cat([F.linear(piece, *head).argmax(1) for piece in features.split(ROWS_AT_ONCE)])
-    return (predicted == labels).float()
+def _agrees(job: Job, found: Survey, features: Tensor, rows: np.ndarray) -> Tensor:
+    """For each of `rows`: 1 if a linear head on these features, fitted to the other folds, gives its label."""
+    labels = job.labels[rows]
+    folds = torch.tensor(deal_folds(labels.cpu().numpy(), found.groups[rows], HEAD_FOLDS), device=job.device)
+    agrees = torch.zeros_like(labels, dtype=torch.float32)
+    for piece, scores in Ridge(features[rows], folds).fit(Beliefs.certain(labels, job.classes)).scores():
+        agrees[piece] = (scores.argmax(1) == labels[piece]).float()
+    return agrees
 
 
 def _is_gain(differences: Tensor) -> bool:
@@ -181,19 +187,15 @@ def _is_gain(differences: Tensor) -> bool:
     return len(differences) > 1 and bool(differences.mean() > differences.std() / math.sqrt(len(differences)))
 
 
-def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> tuple[Network, tuple[Tensor, ...]]:
-    """The network, and the head that it started from. Both come from this half's labels alone.
-
-    Only T, a count over all images, is shared.
-    """
+def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> Network:
+    """Its head and targets come from this half's labels alone. Only T, a count over all images, is shared."""
     job = course.job
     network = course.learner()
     trainable = np.intersect1d(rows, job.all_indices() if job.settings.freeze else job.train_indices)
     if len(trainable) < 2:
-        return network.eval(), network.linear_head()
+        return network.eval()
     own = judge_among(job, found.features, found.twins, rows, transition=found.estimate.transition)
-    frozen_head = ridge_head(found.features[rows], own.targets, own.folds)
-    network.set_head(*frozen_head)
+    network.set_head(*ridge_head(found.features[rows], own.targets, own.folds))
     place_in_half = torch.zeros_like(job.labels)
     place_in_half[rows] = torch.arange(len(rows), device=job.device)
 
@@ -201,7 +203,7 @@ def _train_half(course: Course, found: Survey, name: str, rows: np.ndarray) -> t
         return following_loss(logits, own, place_in_half[batch.indices])
 
     job.fit(name, network, loss, course.plan(network, course.halves_epochs), subset=lambda: trainable)
-    return network, frozen_head
+    return network
 
 
 def following(estimate: Estimate) -> PerImage:
