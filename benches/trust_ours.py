@@ -59,6 +59,7 @@ def on_features(problem: Problem, image_set: ImageSet, backbone: str, plainly: b
         job = stored_job(problem, features, backbone, Path(scratch))
         if plainly:
             network = job.network()
+            network.clear_head()
             fit_head(job, network, features, cross_entropy)
             return Findings.of_predictions(network(test_features).argmax(1).cpu().numpy())
         outcome = train_fast(job, with_parts=False)

@@ -9,6 +9,7 @@ from accelerate.utils import recursively_apply
 
 import fastplm
 from fastplm import training
+from fastplm.engine.runtime import start_accelerator
 from fastplm.job import Job
 
 
@@ -77,4 +78,5 @@ def trace_run(images, labels, true_labels, out, **options):
 
     with patch.object(Job, "fit", fit), patch.object(training, "evaluate", evaluate):
         fastplm.train(images if labels is None else (images, labels), out, **options)
+    start_accelerator()  # a run leaves no state behind, and some checks go on to scan with its job
     return trace

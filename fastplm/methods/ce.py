@@ -15,5 +15,6 @@ def shortcut(job: Job) -> Outcome:
     if not job.settings.freeze:
         return train_beside_survey(job, train)
     found = survey(job, with_parts=False)
+    found.network.clear_head()
     fit_head(found.prepare(job), found.network, found.features, cross_entropy)
     return Outcome(found.network, estimate=found.estimate, findings=found.findings(NONE_HELD))

@@ -78,7 +78,12 @@ class Network(nn.Module):
         device = self.linear_head()[0].device
         self.model.reset_classifier(outputs)
         self.to(device).train(self.training)
-        for values in self.linear_head() if zero else ():
+        if zero:
+            self.clear_head()
+
+    def clear_head(self) -> None:
+        """A random head would linger in the directions that few images never correct."""
+        for values in self.linear_head():
             values.zero_()
 
     def linear_head(self) -> tuple[Tensor, Tensor]:

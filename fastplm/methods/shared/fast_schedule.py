@@ -92,6 +92,8 @@ def train_frozen(job: Job, found: Survey) -> Outcome:
         outliers = found.outliers.is_outlier
         rows = torch.where(~outliers)[0] if outliers.any() else slice(None)
         found.network.set_head(*ridge_head(found.features[rows], estimate.targets.take(rows), estimate.folds[rows]))
+    else:
+        found.network.clear_head()
     fit_head(job, found.network, found.features, loss)
     return Outcome(found.network, estimate=estimate, findings=found.findings(NONE_HELD))
 
