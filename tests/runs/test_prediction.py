@@ -1,3 +1,4 @@
+import copy
 import json
 from pathlib import Path
 
@@ -76,12 +77,16 @@ def test_deep_images_are_predicted_on_the_training_sets_scale(tmp_path, quick):
 
 
 def test_close_calls_in_16_bits_go_as_in_float32(timm_run, monkeypatch):
-    images = torch.randn(2000, 3, 24, 24, generator=torch.Generator().manual_seed(0))
-    exact = timm_run.model(images).argmax(1)
-    quick = inference.Inference(timm_run.model, torch.device("cpu"), "bf16")
-    wrong = (quick(images).logits.argmax(1) != exact).sum()
+    noise = torch.randn(301, 3, 24, 24, generator=torch.Generator().manual_seed(0))
+    images = noise[0] + 0.002 * noise[1:]
+    model = copy.deepcopy(timm_run.model).requires_grad_(False)
+    best = model(images).mean(0).topk(2)
+    model.get_classifier().bias[best.indices[1]] += best.values[0] - best.values[1]  # now every image is a close call
+    exact = model(images).argmax(1)
+    quick = inference.Inference(model, torch.device("cpu"), "bf16")
+    assert (quick(images).logits.argmax(1) != exact).sum() <= 2
     monkeypatch.setattr(inference, "CLOSE_CALL", 0)
-    assert wrong <= 2 < (quick(images).logits.argmax(1) != exact).sum()
+    assert (quick(images).logits.argmax(1) != exact).sum() > 10
 
 
 def test_top_k_probabilities_and_embeddings_agree(timm_run, digits):
