@@ -60,3 +60,6 @@ class Data:
     def beside_training(self) -> dict[str, Split]:
         splits = {"val": self.val, "test": self.test, "unlabelled": self.unlabelled}
         return {name: split for name, split in splits.items() if split is not None}
+
+    def all_splits(self) -> dict[str, Split]:
+        return {"train": self.train, **self.beside_training()}

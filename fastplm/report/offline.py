@@ -111,7 +111,7 @@ def _embedded_run(
 def _picture(catalogue: Catalogue, data: Data, number: int) -> tuple[str, float]:
     """The training pixels, and the shape that the page stretches them back to."""
     (image,) = catalogue.images.slice(number, 1).to_pylist()
-    pack = {"train": data.train, **data.beside_training()}[image["split"]].loader.pack
+    pack = data.all_splits()[image["split"]].loader.pack
     pixels = pack.read(np.array([image["pack_row"]]))[0]
     if len(pixels) > THUMBNAIL:
         pixels = load_square(pixels, THUMBNAIL, pixels.shape[2])

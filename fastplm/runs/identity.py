@@ -64,9 +64,7 @@ def describe_run(settings: Settings, precision: str, origin: dict[str, Any], dat
         "loader": data.train.loader.name,
         "precision": precision,
         **origin,
-        "packs": {
-            name: split.loader.pack.folder for name, split in {"train": data.train, **data.beside_training()}.items()
-        },
+        "packs": {name: split.loader.pack.folder for name, split in data.all_splits().items()},
         "data_fingerprint": data.fingerprint,
         "data_digest": data.digest,
         "versions": {name: version(name) for name in LIBRARIES},

@@ -67,7 +67,7 @@ def find_issues(
     data: Data, outcome: Outcome, answers: dict[str, Answers], features: Tensor | None, typical: Typical
 ) -> tuple[pa.Table, bool]:
     """The table, and whether blank images make up a class. `features` are in the order of `AllImages`."""
-    images = AllImages({"train": data.train, **data.beside_training()})
+    images = AllImages(data.all_splits())
     seen = Impressions(*map(np.concatenate, zip(*map(look_at, images.splits.values()), strict=True)))
     found = [
         *_copies(images, find_duplicates(images.read, seen, features)),

@@ -35,7 +35,7 @@ READING_OPTIONS = ("path_column", "label_column")
 def list_images(data: Data, audit: Audit) -> pa.Table:
     tables = []
     names = pa.array(data.classes, pa.string())
-    for name, split in {"train": data.train, **data.beside_training()}.items():
+    for name, split in data.all_splits().items():
         rows = split.loader.pack.usable
         count = len(rows)
         in_memory = isinstance(split.sources, np.ndarray)
